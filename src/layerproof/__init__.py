@@ -1,0 +1,1 @@
+"""Tells you when a trained neural network can be trusted."""
