@@ -1,0 +1,24 @@
+"""Files, arrays and loaders as streams of batches, with their labels and image preprocessing."""
+
+from layerproof.data._classes import Classes
+from layerproof.data._dataset import Batch, Columns, Dataset
+from layerproof.data._images import Preprocessing, is_images, prepare_images, to_pil
+from layerproof.data._open import open_data
+from layerproof.data._raw import Inputs, Raw, as_raw, count_rows, take
+
+__all__ = [
+    "Batch",
+    "Classes",
+    "Columns",
+    "Dataset",
+    "Inputs",
+    "Preprocessing",
+    "Raw",
+    "as_raw",
+    "count_rows",
+    "is_images",
+    "open_data",
+    "prepare_images",
+    "take",
+    "to_pil",
+]
