@@ -40,8 +40,8 @@ class Classes:
         for dataset in datasets:
             if dataset.class_names and len(dataset.class_names) == count:
                 return cls(count, dataset.class_names)
-        found = sorted(set().union(*(dataset.named_labels() for dataset in datasets)))
-        if all(spelled_integer(label) is not None for label in found):
+        found = sorted(set().union(*(dataset.label_names() for dataset in datasets)))
+        if not found:
             return cls(count)
         if len(found) != count:
             raise DataError(

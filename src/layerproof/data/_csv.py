@@ -27,14 +27,13 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 class CsvTable(Dataset):
     def __init__(self, path: Path, name: str, wanted: Columns, *, stored: bool) -> None:
-        self.name, self._cells = name, Cells.sniff(path)
+        self.name, cells = name, Cells.sniff(path)
         given = [*(wanted.features or ()), wanted.label, wanted.id, *RESERVED]
         known = {fold(name) for name in given if name and not _is_number(name)}
+        sample = _sample(cells)
+        self._cells = (cells.lines() if _is_one_column(sample, known) else cells).checked()
         sample = _sample(self._cells)
         titles = _count_titles(sample)
-        if len(sample[0]) == 1 and _is_prose(sample, titles, known):
-            self._cells = self._cells.lines()
-            sample, titles = _sample(self._cells), 0
         first, *rest = sample[titles:]
         if _is_header(first, rest, known):
             names, body, self._skip = first, rest, titles + 1
@@ -117,7 +116,7 @@ class CsvTable(Dataset):
                 f"the comma in {commas[0]!r} may mark decimals or thousands; "
                 "save numbers with a decimal point and no thousands separator"
             )
-        return bool(commas)
+        return bool(commas) or (self._cells.delimiter == ";" and not points)
 
 
 def _filled_blocks(cells: Cells, size: int) -> Iterator[Any]:
@@ -166,12 +165,15 @@ def _count_titles(sample: list[list[str]]) -> int:
     return 0
 
 
-def _is_prose(sample: list[list[str]], titles: int, known: set[str]) -> bool:
-    """Whether a first line of one cell heads a column of sentences, commas and all."""
-    first, *rest = sample[titles:]
+def _is_one_column(sample: list[list[str]], known: set[str]) -> bool:
+    """Whether a first line of one cell is no title, but heads whole lines, commas and all."""
+    if len(sample[0]) > 1:
+        return False
+    first, *rest = sample[_count_titles(sample) :]
     if len(first) > 1 and known.intersection(map(fold, first)):
         return False
-    return not any(map(_holds_numbers, zip_longest(*rest, fillvalue="")))
+    below = zip_longest(*rest, fillvalue="")
+    return fold(sample[0][0]) in known or not any(map(_holds_numbers, below))
 
 
 def _is_header(first: list[str], rest: list[list[str]], known: set[str]) -> bool:

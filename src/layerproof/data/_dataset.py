@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from layerproof.data._labels import Label
+from layerproof.data._labels import Label, spelled_integer
 from layerproof.data._raw import Raw, count_rows
 from layerproof.errors import DataError, describe
 
@@ -73,10 +73,11 @@ class Dataset(ABC):
             if start == 0:
                 raise DataError("there are no rows")
 
-    def named_labels(self) -> set[str]:
-        """The distinct labels that are text, where they can be had without using the data up."""
+    def label_names(self) -> set[str]:
+        """The distinct labels, unless they are all integers or finding them would use data up."""
         with reading(self.name):
-            return {label for label in self._labels() if isinstance(label, str)}
+            names = {str(label) for label in self._labels() if label is not None}
+        return names if None in map(spelled_integer, names) else set()
 
     @abstractmethod
     def _read(self, size: int) -> Iterator[Rows]: ...

@@ -1,8 +1,9 @@
 """Image files to upright 8-bit grey or RGB images."""
 
 import io
+import struct
+import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -16,11 +17,15 @@ FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MAX_PIXELS = 80_000_000
 BATCH_PIXELS = 32_000_000
 
+PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+PNG_HEAD = struct.Struct(">16sII5sII4s")
+PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}
+
 
 def decode_rows(
-    sources: Iterable[Path | bytes | None], labels: list[Label] | None, ids: list[str] | None
+    sources: Iterable[str | bytes | None], labels: list[Label] | None, ids: list[str] | None
 ) -> Iterator[Rows]:
-    """Decode one batch of images, in several parts if they are too large to hold at once."""
+    """Decode a batch of paths or file contents, in parts if it is too large to hold at once."""
     images: list[Image.Image] = []
     faults: dict[int, str] = {}
     start = pixels = 0
@@ -34,7 +39,7 @@ def decode_rows(
             yield part()
             images, faults, start, pixels = [], {}, row, 0
         try:
-            image = _decode(source.read_bytes() if isinstance(source, Path) else source)
+            image = _decode(_read(source) if isinstance(source, str) else source)
         except DataError as error:
             faults[row - start] = f"unreadable image ({error})"
         except Exception as error:  # Pillow's decoders raise many kinds.
@@ -58,9 +63,16 @@ def eight_bit(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 
+def _read(path: str) -> bytes:
+    with io.FileIO(path) as file:
+        return file.readall()
+
+
 def _decode(data: bytes | None) -> Image.Image:
     if not data:
         raise DataError("it is empty")
+    if (plain := _plain_png(data)) is not None:
+        return plain
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
     except (UnidentifiedImageError, KeyError):  # KeyError: this Pillow lacks the last format.
@@ -69,3 +81,23 @@ def _decode(data: bytes | None) -> Image.Image:
         raise DataError(f"{image.width} x {image.height} is over {MAX_PIXELS:,} pixels")
     ImageOps.exif_transpose(image, in_place=True)
     return eight_bit(image)
+
+
+def _plain_png(data: bytes) -> Image.Image | None:
+    """An 8-bit PNG that has one chunk of pixels and no metadata; None for any other file.
+
+    For a 32 x 32 image, `Image.open` costs nearly as much as the decoding that it leads to.
+    """
+    if len(data) < PNG_HEAD.size:
+        return None
+    start, width, height, form, checksum, length, chunk = PNG_HEAD.unpack_from(data)
+    end = PNG_HEAD.size + length
+    if (
+        (start, chunk, data[end + 8 : end + 12]) != (PNG_START, b"IDAT", b"IEND")
+        or form not in PNG_MODES
+        or not 0 < width * height <= MAX_PIXELS
+        or zlib.crc32(data[12:29]) != checksum
+    ):
+        return None
+    mode = PNG_MODES[form]
+    return Image.frombytes(mode, (width, height), data[PNG_HEAD.size : end], "zip", mode)

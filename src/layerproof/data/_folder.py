@@ -34,7 +34,7 @@ class ImageFolder(Dataset):
             labels: list[Label] = [path.split("/")[0] if "/" in path else None for path in chunk]
             # A name that is not valid text could not be written to a file of results.
             ids = [os.fsencode(path).decode(errors="backslashreplace") for path in chunk]
-            sources = (self._root / path for path in chunk)
+            sources = (f"{self._root}/{path}" for path in chunk)
             yield from decode_rows(sources, labels if self._labelled else None, ids)
 
     def _labels(self) -> Iterable[Label]:

@@ -104,7 +104,7 @@ def _split(batch: Any) -> tuple[Any, Any]:
                 "for a model with several inputs, use ((a, b), y)"
             )
         x, y = (*batch, None)[:2]
-        if isinstance(x, list) and x and all(np.ndim(y) and _has_rows(part, y) for part in x):
+        if isinstance(x, list) and x and y is not None and all(_has_rows(part, y) for part in x):
             x = tuple(x)  # torch's loaders turn ((a, b), y) into [[a, b], y].
     if y is None and isinstance(x, Mapping):
         y = next((x[key] for key in LABEL_NAMES if key in x), None)

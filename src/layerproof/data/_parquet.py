@@ -1,6 +1,7 @@
 """Parquet files: columns of numbers, or one column of text, arrays or encoded images."""
 
 import json
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +13,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from layerproof.data._arrays import column_major_chunks
 from layerproof.data._columns import Column, Kind, assign_roles
 from layerproof.data._dataset import Columns, Dataset, Rows
 from layerproof.data._decode import decode_rows
 from layerproof.data._labels import Label, NamedIndex, as_labels
 from layerproof.data._raw import as_raw
 from layerproof.errors import DataError
+
+LONG_GROUP = 4096
+FEW_COLUMNS = 8
 
 
 class ParquetTable(Dataset):
@@ -36,30 +41,53 @@ class ParquetTable(Dataset):
         self._named = [NamedIndex.of(i, self.class_names) for i in range(len(self.class_names))]
 
     def _read(self, size: int) -> Iterator[Rows]:
-        for batch in self._batches([*self._features, self._label, self._id], size):
+        with self._open() as file:
+            for group in range(file.num_row_groups):
+                yield from self._read_group(file, group, size)
+
+    def _read_group(self, file: Any, group: int, size: int) -> Iterator[Rows]:
+        rows = file.metadata.row_group(group).num_rows
+        transposed = rows > LONG_GROUP and len(self._features) > FEW_COLUMNS
+        chunks = self._through_disk(file.metadata, group, rows, size) if transposed else None
+        # One feature is always read here, so that there are batches even with no label and no id.
+        names = [*self._features[: 1 if transposed else None], self._label, self._id]
+        for batch in _batches(file, names, size, [group]):
             labels = None if self._label is None else self._to_labels(batch[self._label])
             ids = None if self._id is None else _to_ids(batch[self._id])
             column = batch[self._features[0]]
-            if self._kind == "images":
+            if chunks:
+                yield Rows(as_raw(next(chunks)), labels, ids)
+            elif self._kind == "numbers":
+                matrix = np.array([self._to_floats(batch[name]) for name in self._features])
+                yield Rows(as_raw(matrix.T), labels, ids)
+            elif self._kind == "images":
                 column = pc.struct_field(column, "bytes") if column.type.num_fields else column
                 yield from decode_rows(column.to_pylist(), labels, ids)
-            elif self._kind == "numbers":
-                values = [batch[name].cast(self._float, safe=False) for name in self._features]
-                matrix = _to_numpy(pa.concat_arrays(values)).reshape(len(values), -1).T
-                yield Rows(as_raw(matrix), labels, ids)
             else:
                 empty = np.flatnonzero(_to_numpy(column.is_null())).tolist()
                 faults = dict.fromkeys(empty, f"the column {self._features[0]!r} is empty")
-                column = column.drop_null()
-                text = self._kind == "text"
-                yield Rows(
-                    column.to_pylist() if text else as_raw(_stack(column)), labels, ids, faults
-                )
+                column = column.drop_null() if empty else column
+                inputs = column.to_pylist() if self._kind == "text" else as_raw(_stack(column))
+                yield Rows(inputs, labels, ids, faults)
+
+    def _through_disk(self, metadata: Any, group: int, rows: int, size: int) -> Iterator[Any]:
+        """A long row group's numbers. Arrow would hold a megabyte or two for each column."""
+        # A reader of its own, since one reader has one batch size.
+        with self._open(metadata) as file, tempfile.TemporaryFile() as copy:
+            for name in self._features:
+                for batch in _batches(file, [name], 2**16, [group]):
+                    copy.write((values := self._to_floats(batch[0])).tobytes())
+            copy.seek(0)
+            yield from column_major_chunks(copy, (rows, len(self._features)), values.dtype, size)
+
+    def _to_floats(self, column: Any) -> NDArray[Any]:
+        return _to_numpy(column.cast(self._float, safe=False))
 
     def _labels(self) -> Iterable[Label]:
         if self._label is not None:
-            for batch in self._batches([self._label], 1024):
-                yield from as_labels(batch[0].to_pylist())
+            with self._open() as file:
+                for batch in _batches(file, [self._label], 1024):
+                    yield from as_labels(batch[0].to_pylist())
 
     def _to_labels(self, column: Any) -> list[Label]:
         labels = as_labels(column.to_pylist())
@@ -69,16 +97,16 @@ class ParquetTable(Dataset):
         named: dict[Label, Label] = {-1: None, **{int(label): label for label in self._named}}
         return [named.get(label, label) for label in labels]
 
-    def _batches(self, columns: list[str | None], size: int) -> Iterator[Any]:
-        names = list(dict.fromkeys(name for name in columns if name is not None))
-        with self._open() as file:
-            yield from file.iter_batches(size, columns=names, use_threads=False)
-
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self, metadata: Any = None) -> Iterator[Any]:
         # With a buffer and no read-ahead, Arrow holds a page of each column, not a row group.
         with pa.OSFile(str(self._path)) as file:
-            yield pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+            yield pq.ParquetFile(file, metadata=metadata, buffer_size=2**16, pre_buffer=False)
+
+
+def _batches(file: Any, names: list[str | None], size: int, groups: list[int] | None = None) -> Any:
+    columns = list(dict.fromkeys(name for name in names if name is not None))
+    return file.iter_batches(size, groups, columns, use_threads=False)
 
 
 def _kind(arrow_type: Any) -> Kind:
