@@ -63,6 +63,7 @@ def test_a_table_reads_the_same_however_it_was_saved(table, text):
         ('text,label\n"x" y,1\ny,0\n', "line 2 has a stray quote"),
         ('text,label\nw,0\n"x,1\ny,0\n', "never closes"),
         ('label,text\n0,w\n1,"x\n0,y\n', "never closes"),
+        ('text\tlabel\r\n"a ""b"""\t1\nc\t0\r\n', "line ends are mixed"),
     ],
 )
 def test_an_ambiguous_table_is_refused_with_the_cause(table, text, message):

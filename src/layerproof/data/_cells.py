@@ -25,6 +25,7 @@ OPTIONS = "header = false, comment = '', buffer_size = 4194304, max_line_size = 
 DELIMITERS = ("\t", ";", ",", "|")
 NO_DELIMITER = "\x1f"
 SPARE_COLUMNS = 8
+MIXED_ENDS = "Windows and Unix line ends are mixed; save the file again with one kind"
 QUOTING = 'enclose such a cell in quotes, and write the quote inside it as ""'
 
 
@@ -82,8 +83,8 @@ class Cells:
             # After a quote that never closes, a strict reading ends early and reports nothing.
             if filled != list(self._census()[1:]):
                 raise DataError(f"near line {filled[0]}, a quote never closes; {QUOTING}")
-        except DataError:
-            if not optional:
+        except DataError as error:
+            if not optional or str(error) == MIXED_ENDS:
                 raise
             return plain
         return plain if optional and merged else strict
@@ -151,7 +152,7 @@ def _explain(message: str) -> str:
     if "unterminated quote" in message:
         return f"{where} has a stray quote; {QUOTING}"
     if "reached an invalid state" in message:
-        return "Windows and Unix line ends are mixed, or a quote is out of place; save it again"
+        return MIXED_ENDS
     if "Expected Number of Columns" in message:
         return f"{where} has more cells than the header"
     if "Maximum line size" in message:
