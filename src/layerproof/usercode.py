@@ -8,9 +8,23 @@ from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 from layerproof.errors import LayerproofError, describe
+
+Function: TypeAlias = Callable[..., Any] | str
+"""A function, or a reference to one."""
+
+
+def resolve_function(function: Function) -> Callable[..., Any]:
+    return load_callable(function) if isinstance(function, str) else function
+
+
+def function_name(function: Function) -> str:
+    """A function's own name, without the path of its file."""
+    if isinstance(function, str):
+        return function.rpartition(":")[2]
+    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def load_callable(reference: str) -> Callable[..., Any]:

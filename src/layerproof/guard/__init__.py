@@ -1,0 +1,21 @@
+"""Reject the inputs that are beyond a classifier's ability, with a guaranteed error rate."""
+
+from layerproof.guard._evaluation import Evaluation
+from layerproof.guard._guard import Guard
+from layerproof.guard._options import FitOptions
+from layerproof.guard._record import Guarantee, Summary
+from layerproof.guard._scorers import SCORERS
+from layerproof.guard._stream import Progress
+from layerproof.guard._verdict import Scored, Verdict
+
+__all__ = [
+    "SCORERS",
+    "Evaluation",
+    "FitOptions",
+    "Guarantee",
+    "Guard",
+    "Progress",
+    "Scored",
+    "Summary",
+    "Verdict",
+]

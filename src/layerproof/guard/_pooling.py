@@ -1,0 +1,71 @@
+"""Reduce a layer's activations to a short vector, however wide the layer."""
+
+import math
+from functools import lru_cache, reduce
+from typing import Self
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+from torch.nn import functional
+
+from layerproof.errors import ModelError
+from layerproof.models import Layer
+
+MAX_WIDTH = 1024
+
+
+class Pool(BaseModel, frozen=True):
+    """Averages each channel over a grid of cells, or over a sequence's real tokens."""
+
+    layer: Layer
+    grid: tuple[int, ...]
+
+    @classmethod
+    def of(cls, layer: Layer) -> Self:
+        """The finest grid within `MAX_WIDTH`, but never one cell: position matters to a probe."""
+        channels, *positions = layer.shape
+        if layer.tokens or not positions:
+            return cls(layer=layer, grid=())
+        side = max(2, int((MAX_WIDTH / channels) ** (1 / len(positions)) + 1e-9))
+        return cls(layer=layer, grid=tuple(min(side, size) for size in positions))
+
+    @property
+    def width(self) -> int:
+        return min(MAX_WIDTH, self.layer.shape[0] * math.prod(self.grid))
+
+    def reduce(self, width: int, activations: Tensor, mask: Tensor | None) -> Tensor:
+        """(N, width). Fewer features are padded with zeros; more are wrapped around and summed."""
+        if activations.shape[1] != self.layer.shape[0]:
+            raise ModelError(
+                f"the layer {self.layer.name!r} has {activations.shape[1]} channels here, but had "
+                f"{self.layer.shape[0]} at first; name layers whose width does not vary"
+            )
+        x = activations if activations.dtype == torch.float32 else activations.float()
+        if self.grid:
+            x = (x.flatten(2) @ _averaging(x.shape[2:], self.grid, x.device)).flatten(1)
+        else:
+            x = _token_mean(x, mask) if x.ndim == 3 else x.clone()
+        if spare := -x.shape[1] % width:
+            x = functional.pad(x, (0, spare))
+        return x if x.shape[1] == width else x.unflatten(1, (-1, width)).sum(1)
+
+
+@lru_cache(maxsize=64)
+def _averaging(positions: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
+    """Adaptive average pooling as a matrix (positions, cells), which multiplies much faster."""
+    axes = (
+        functional.adaptive_avg_pool1d(torch.eye(size, dtype=torch.float32), cells)
+        if size <= 1024
+        else functional.one_hot(torch.arange(size) * cells // size).float() * cells / size
+        for size, cells in zip(positions, grid, strict=True)
+    )
+    return reduce(torch.kron, axes).to(device)
+
+
+def _token_mean(x: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None or mask.shape[1] > x.shape[2]:
+        return x.mean(2)
+    # Tokens beyond the mask's length are the model's own, put in front: a class token, say.
+    real = functional.pad(mask, (x.shape[2] - mask.shape[1], 0), value=True).unsqueeze(1)
+    return torch.where(real, x, 0).sum(2) / real.sum(2).clamp(min=1)

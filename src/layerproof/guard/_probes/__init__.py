@@ -1,0 +1,7 @@
+"""Probes: small classifiers, one on each tapped layer. DISSECTOR calls them sub-models."""
+
+from layerproof.guard._probes.hidden import HiddenProbes
+from layerproof.guard._probes.linear import LinearProbes
+from layerproof.guard._probes.probes import Probes
+
+__all__ = ["HiddenProbes", "LinearProbes", "Probes"]

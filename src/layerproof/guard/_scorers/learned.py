@@ -1,0 +1,107 @@
+"""The default: the layers vote, with weights learned from calibration rows."""
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from layerproof.guard._probes import HiddenProbes
+from layerproof.guard._recording import Recording
+from layerproof.guard._scorers.scorer import Scorer, log_odds
+
+if TYPE_CHECKING:
+    from layerproof.guard._options import FitOptions
+
+PROBES_SHARE = 0.22
+"""Of the vote, before calibration rows say otherwise."""
+MANY_CLASSES = 32
+MIN_MISTAKES = 10
+STIFFNESS = {"weights": 1.0, "power": 2.0, "slopes": 0.1, "offset": 0.01}
+"""The precision of the Gaussian prior that holds each parameter near its fixed value."""
+
+
+class Learned(Scorer):
+    """The log-odds that the prediction is right, by a weighted sum of all snapshots' logits.
+
+    With e that sum and s the spread of the model's own logits, the score is an affine function of
+    log_odds(e / s^power). With views it has two terms: the input's own e, and the mean over views.
+    """
+
+    probes = HiddenProbes
+    depths = (0.8, 0.7, 0.9)
+    learns = True
+    weights: Tensor
+    """(layers + 1,), positive, so that more support never lowers the score."""
+    power: Tensor
+    typical_variance: Tensor
+    slopes: Tensor
+    offset: Tensor
+
+    @classmethod
+    def fixed(cls, training: Recording, options: "FitOptions") -> Self:
+        layers, views = len(training.observer.pools), len(training.observer.views)
+        logits = training.read(range(0, training.rows, 1 + training.rows // 512)).logits
+        return cls(
+            weights=logits.new_tensor([PROBES_SHARE / layers] * layers + [1 - PROBES_SHARE]),
+            # Among many classes, logits that are large all round are no sign of being right.
+            power=logits.new_tensor(0.5 if logits.shape[1] > MANY_CLASSES else 0.0),
+            typical_variance=logits.var(1).mean().clamp(min=1e-12),
+            slopes=logits.new_tensor([0.2, 0.8] if views else [1.0]),
+            offset=logits.new_zeros(1),
+        )
+
+    def log_odds(self, snapshots: Tensor, prediction: Tensor) -> Tensor:
+        return _log_odds(snapshots, prediction, **self._buffers)  # type: ignore[arg-type]
+
+    def refined(self, snapshots: Tensor, prediction: Tensor, right: Tensor) -> Self:
+        """Logistic loss on right against wrong, minimised by L-BFGS from the fixed values."""
+        from scipy.optimize import minimize  # Slow to import, and scoring never needs it.
+
+        if min(int(right.sum()), int((~right).sum())) < MIN_MISTAKES:
+            return self
+        start = dict(self.named_buffers())
+        sizes = [start[name].numel() for name in STIFFNESS]
+
+        def moved(steps: Tensor) -> dict[str, Tensor]:
+            values = dict(start)
+            for name, step in zip(STIFFNESS, steps.split(sizes), strict=True):
+                positive = name in ("weights", "slopes")
+                step = step.view_as(start[name])
+                values[name] = start[name] * step.exp() if positive else start[name] + step
+            return values
+
+        stiffness = torch.tensor(np.repeat(list(STIFFNESS.values()), sizes)).to(snapshots)
+
+        def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            with torch.enable_grad():
+                steps = snapshots.new_tensor(flat).requires_grad_()
+                scores = _log_odds(snapshots, prediction, **moved(steps))
+                loss = functional.softplus(torch.where(right, -scores, scores)).sum()
+                loss = (loss + (stiffness * steps**2).sum() / 2) / len(right)
+                (gradient,) = torch.autograd.grad(loss, steps)
+            return loss.item(), gradient.double().numpy(force=True)
+
+        bounds = np.repeat([(-6, 6), (-1.5, 1.5), (-8, 4), (-20, 20)], sizes, axis=0)
+        result = minimize(objective, np.zeros(sum(sizes)), jac=True, bounds=bounds, tol=1e-6)
+        return type(self)(**moved(snapshots.new_tensor(result.x)))
+
+
+def _log_odds(
+    snapshots: Tensor,
+    prediction: Tensor,
+    weights: Tensor,
+    power: Tensor,
+    typical_variance: Tensor,
+    slopes: Tensor,
+    offset: Tensor,
+) -> Tensor:
+    votes = (weights @ snapshots.flatten(1)).view(snapshots.shape[1:])
+    # The constant keeps the divisor away from 0 where all logits are equal.
+    spread = snapshots[-1].var(1, keepdim=True) / typical_variance + 0.1
+    votes = (votes * spread ** (power * -0.5)).unflatten(0, (-1, len(prediction)))
+    if len(votes) > 1:
+        votes = torch.stack([votes[0], votes.mean(0)])
+    return torch.addmv(offset, log_odds(votes, prediction).T, slopes)

@@ -1,0 +1,59 @@
+"""What every method offers, and the two ways of weighing a prediction against its rivals."""
+
+import math
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from torch import Tensor
+
+from layerproof.guard._probes import Probes
+from layerproof.guard._recording import Recording
+from layerproof.guard._tensors import Fitted
+
+if TYPE_CHECKING:
+    from layerproof.guard._options import FitOptions
+
+
+class Scorer(Fitted):
+    """A method. To add one, subclass this and list it in `SCORERS`."""
+
+    probes: ClassVar[type[Probes]] = Probes
+    depths: ClassVar[tuple[float, ...]] = ()
+    """Where it taps a model, as shares of its depth, most wanted first."""
+    learns: ClassVar[bool] = False
+    """Whether `refined` has any use for labelled rows."""
+    even_odds: ClassVar[float] = 0.0
+    """The score of a prediction that is as likely wrong as right: the default threshold."""
+
+    @classmethod
+    def fixed(cls, training: Recording, options: "FitOptions") -> Self:
+        """The scorer before it has seen any calibration rows."""
+        return cls()
+
+    def refined(self, snapshots: Tensor, prediction: Tensor, right: Tensor) -> Self:
+        """A scorer fitted to tell these right predictions from the wrong ones."""
+        return self
+
+    def log_odds(self, snapshots: Tensor, prediction: Tensor) -> Tensor:
+        """(N,), from snapshots (layers + 1, V * N, classes) and the prediction (N, 1)."""
+        raise NotImplementedError
+
+    def score(self, log_odds: Tensor) -> Tensor:
+        """The score that users see, which rises with the log-odds."""
+        return log_odds
+
+
+def log_odds(logits: Tensor, prediction: Tensor) -> Tensor:
+    """log(p / (1 - p)) for the predicted class's softmax value p, which never saturates."""
+    own, rivals = _split(logits, prediction)
+    return own - rivals.logsumexp(-1)
+
+
+def margins(logits: Tensor, prediction: Tensor) -> Tensor:
+    """The predicted class's logit less its best rival's."""
+    own, rivals = _split(logits, prediction)
+    return own - rivals.amax(-1)
+
+
+def _split(logits: Tensor, prediction: Tensor) -> tuple[Tensor, Tensor]:
+    index = prediction if logits.ndim == 2 else prediction.expand(len(logits), -1, 1)
+    return logits.gather(-1, index).squeeze(-1), logits.scatter(-1, index, -math.inf)

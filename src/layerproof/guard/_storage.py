@@ -1,0 +1,94 @@
+"""Save a guard, and load it only for the model and preprocessing that it was fitted with."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from layerproof.errors import LayerproofError, StoreError
+from layerproof.guard._canary import changed_part
+from layerproof.guard._judge import Judge
+from layerproof.guard._observer import Observer
+from layerproof.guard._record import FORMAT, VERSION, Record
+from layerproof.guard._scorers import SCORERS
+from layerproof.guard._views import BUILT_IN, View, resolve_views
+from layerproof.models import Feeder, load_model
+from layerproof.store import load_tensors, save_tensors
+from layerproof.usercode import Function, resolve_function
+
+
+def save(
+    path: str | os.PathLike[str], judge: Judge, record: Record, behaviour: dict[str, Tensor]
+) -> None:
+    groups = {
+        "probes": judge.probes.state_dict(),
+        "scorer": judge.scorer.state_dict(),
+        "canary": behaviour,
+        "classes": {"vouched": judge.vouched},
+    }
+    tensors = {f"{group}.{name}": t for group, part in groups.items() for name, t in part.items()}
+    save_tensors(path, FORMAT, VERSION, record, tensors)
+
+
+def load(
+    path: str | os.PathLike[str],
+    reference: Any,
+    transform: Function | None,
+    views: Function | Sequence[Function],
+) -> tuple[Observer, Judge, Record, dict[str, Tensor]]:
+    record, tensors = load_tensors(path, FORMAT, VERSION, Record)
+    summary, model = record.summary, load_model(reference)
+
+    def group(prefix: str) -> dict[str, Tensor]:
+        return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
+
+    if summary.method not in SCORERS:
+        raise StoreError(f"{path}: uses the method {summary.method!r}; upgrade layerproof")
+    if model.fingerprint() != record.fingerprint:
+        raise StoreError(
+            f"{path}: was fitted on other weights, or another precision, than {model.name} has; "
+            "load those weights, or fit again"
+        )
+    if record.transform and transform is None:
+        raise StoreError(
+            f"{path}: was fitted with the transform {record.transform}; give --transform"
+        )
+    if transform is not None and not record.transform:
+        raise StoreError(f"{path}: was fitted without a transform; drop --transform")
+    feeder = Feeder(model, record.form, None if transform is None else resolve_function(transform))
+    observer = Observer(
+        model, feeder, record.head, record.pools, _views(path, summary.views, views)
+    )
+    try:
+        part = changed_part(observer, record.canary, group("canary."))
+    except LayerproofError as error:
+        raise StoreError(f"{path}: something has changed since it was fitted: {error}") from error
+    if part:
+        part = "transform" if part == "preprocessing" and record.transform else part
+        raise StoreError(
+            f"{path}: the {part} gives other results than at fit time; use the same, or fit again"
+        )
+    method = SCORERS[summary.method]
+    judge = Judge(
+        method.probes(**group("probes.")),
+        method(**group("scorer.")),
+        tensors["classes.vouched"],
+        (*summary.layers, "output"),
+        summary.threshold,
+    )
+    return observer, judge, record, group("canary.")
+
+
+def _views(
+    path: str | os.PathLike[str], names: Sequence[str], given: Function | Sequence[Function]
+) -> list[View]:
+    """The stored views: built-in ones by name, and the user's own in the order given."""
+    own = [view for view in resolve_views(given) if view.name not in BUILT_IN]
+    wanted = [name.removeprefix("user:") for name in names if name not in BUILT_IN]
+    if len(own) != len(wanted):
+        raise StoreError(
+            f"{path}: was fitted with these views of your own: {', '.join(wanted) or 'none'}; "
+            "give the same with --views"
+        )
+    return [View(name, BUILT_IN[name]) if name in BUILT_IN else own.pop(0) for name in names]

@@ -1,0 +1,79 @@
+"""The guard's answer for a batch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from layerproof.data import Batch
+from layerproof.guard._scorers import margins
+
+LOW_SCORE, UNSEEN_CLASS, NOT_FINITE = "low score", "unseen class", "not finite"
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """One row of a data set. One that is unreadable or not finite has no prediction or score."""
+
+    id: str
+    prediction: int | None
+    score: float | None
+    accepted: bool
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """Each field has one entry for each input."""
+
+    logits: Tensor
+    """(N, classes): the model's own, from before any final softmax."""
+    prediction: Tensor
+    score: Tensor
+    """Higher is more trustworthy. PVscore in [0, 1] for `dissector`, and otherwise log-odds."""
+    accepted: Tensor
+    log_odds: Tensor = field(repr=False)
+    """The score's order without its saturation; minus infinity for an input that is not finite."""
+    layers: tuple[str, ...] = field(repr=False)
+    """The names of the snapshots. The last is "output"."""
+    _snapshots: Tensor = field(repr=False)
+    _vouched: Tensor = field(repr=False)
+
+    @property
+    def eligible(self) -> Tensor:
+        """Whether each input passed every check but the threshold."""
+        return self._vouched[self.prediction] & (self.log_odds > -math.inf)
+
+    @property
+    def reason(self) -> list[str]:
+        """Why each input was rejected; empty for one that was accepted."""
+        names = (LOW_SCORE, UNSEEN_CLASS, NOT_FINITE, "")
+        codes = (~self.eligible).long() + (self.log_odds == -math.inf)
+        return [names[code] for code in torch.where(self.accepted, 3, codes).tolist()]
+
+    @property
+    def profile(self) -> Tensor:
+        """(N, layers, classes): the prediction profile, each snapshot's class probabilities."""
+        return self._own_snapshots().softmax(2).transpose(0, 1)
+
+    @property
+    def support(self) -> Tensor:
+        """(N, layers): each snapshot's SVscore, above 0.5 where it agrees with the prediction."""
+        return margins(self._own_snapshots(), self.prediction[:, None]).sigmoid().T
+
+    def rows(self, batch: Batch) -> Iterator[Scored]:
+        """Every row of the batch whose readable inputs this verdict is about."""
+        results = zip(self.prediction.tolist(), self.score.tolist(), self.reason, strict=True)
+        for row, name in enumerate(batch.ids):
+            if row in batch.faults:
+                yield Scored(name, None, None, False, f"unreadable: {batch.faults[row]}")
+                continue
+            prediction, score, reason = next(results)
+            if reason == NOT_FINITE:
+                prediction = score = None
+            yield Scored(name, prediction, score, not reason, reason)
+
+    def _own_snapshots(self) -> Tensor:
+        return self._snapshots[:, : len(self.prediction)]

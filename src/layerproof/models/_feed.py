@@ -1,0 +1,214 @@
+"""Turn what a file or a caller holds into what a model takes, the same way every time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from pydantic import BaseModel
+from torch import Tensor
+
+from layerproof.data import (
+    Inputs,
+    Preprocessing,
+    Raw,
+    as_raw,
+    is_images,
+    prepare_images,
+    take,
+    to_pil,
+)
+from layerproof.errors import DataError, LayerproofError, describe
+from layerproof.models._layers import Structure
+from layerproof.models._model import Model
+
+LAYOUTS = ("channels_first", "channels_last", "plane", "flat")
+
+
+class InputForm(BaseModel, frozen=True):
+    """The way from raw rows to the model's inputs that was found to work."""
+
+    images: Preprocessing | None = None
+    """How images become floats. None where the model's own processor does it, or nothing does."""
+    transform_each: bool = False
+    """The user's transform takes one PIL image, rather than a batch."""
+    integers: bool = False
+    """The model takes integers, such as token ids."""
+    unit_range: bool = False
+    """Raw images were 8-bit or floats in [0, 1], so either can stand for the other."""
+    shape: tuple[int, ...] | None = None
+    """Of one input, where the model takes a single tensor."""
+
+
+class Feeder:
+    """Applies an `InputForm`, and the user's transform if there is one."""
+
+    def __init__(self, model: Model, form: InputForm, transform: Callable[..., Any] | None) -> None:
+        self.form, self._model, self._transform = form, model, transform
+        self._alters = form.images is not None and _alters(form.images)
+
+    @classmethod
+    def find(
+        cls, model: Model, raw: Raw, options: Preprocessing, transform: Callable[..., Any] | None
+    ) -> tuple[Self, Structure]:
+        """The first form in which the model runs on these rows, and the structure that it shows."""
+        failures = []
+        unit_range = is_images(raw) or (_float_images(raw) and _share_outside_unit(raw, 0) == 0)
+        for form in _forms(model, raw, options, transform is not None):
+            form = form.model_copy(update={"unit_range": unit_range})
+            try:
+                inputs, _ = cls(model, form, transform)(take(raw, slice(3)))
+                structure = model.inspect(inputs)
+            except LayerproofError as error:
+                failures.append(error)
+                continue
+            if isinstance(inputs, Tensor):
+                form = form.model_copy(update={"shape": tuple(inputs.shape[1:])})
+                if form.images is None and unit_range and not (transform or model.processor):
+                    form = form.model_copy(update={"images": _arrangement_of(inputs)})
+            return cls(model, form, transform), structure
+        if is_images(raw) and not (options.resize or transform or model.processor):
+            raise type(failures[0])(f"{failures[0]}. For another image size, use --resize")
+        raise failures[0]
+
+    def __call__(self, raw: Raw) -> tuple[Inputs, Tensor | None]:
+        """The inputs with NaN and infinity zeroed, and (N, 1): NaN for such rows, 0 for others.
+
+        Zeroing them keeps such a row from spoiling its neighbours, or an embedding's index.
+        """
+        inputs, taint = _cleaned(self._prepare(raw))
+        if isinstance(inputs, Tensor) and inputs.is_floating_point() == self.form.integers:
+            inputs = _integers(inputs) if self.form.integers else inputs.float()
+        return inputs, taint
+
+    def check_scale(self, raw: Raw) -> None:
+        """Refuse float images that are plainly not in the [0, 1] that fitting saw."""
+        ours = self.form.unit_range and self._model.processor is None
+        if ours and _float_images(raw) and _share_outside_unit(raw, 0.5) > 0.1:
+            raise DataError(
+                "these float images are far outside [0, 1], unlike those at fit time; pass them "
+                "as uint8 or in [0, 1], before any normalisation that is stored or in the model"
+            )
+
+    def _prepare(self, raw: Raw) -> Inputs:
+        form, processor = self.form, self._model.processor
+        transform = self._transform
+        if transform and form.transform_each:
+            raw = _stacked([_call(transform, image) for image in to_pil(raw)])
+            transform = None
+        if is_images(raw):
+            if form.images and form.unit_range:
+                raw = prepare_images(raw, form.images)
+            elif processor and not self._model.takes_text:
+                raw = processor(raw)
+            elif isinstance(raw, list) or form.shape is not None:
+                raise DataError(
+                    "these are 8-bit images, but fitting saw no images in [0, 1], so their scaling "
+                    "is unknown; pass data in the same form as at fit time"
+                )
+        elif form.images and _float_images(raw):
+            if self._alters or raw.shape[1:] != form.shape:  # type: ignore[union-attr]
+                self.check_scale(raw)
+                raw = prepare_images(raw, form.images)
+        elif self._alters:
+            raise DataError("--resize, --crop, --mean and --std apply to images; these are none")
+        if transform:
+            raw = as_raw(_call(transform, raw))
+        if not isinstance(raw, list):
+            return raw
+        if processor and self._model.takes_text and not is_images(raw):
+            return processor(raw)
+        raise DataError(
+            f"this is text, which {self._model.name} does not take; "
+            "name numeric columns with --features, or a tokeniser with --transform"
+        )
+
+
+def _forms(model: Model, raw: Raw, options: Preprocessing, transform: bool) -> Iterator[InputForm]:
+    """The forms worth trying, likeliest first."""
+    eight_bit, altered = is_images(raw), _alters(options)
+    if altered and not (eight_bit or _float_images(raw)):
+        raise DataError("--resize, --crop, --mean and --std apply to images; these are none")
+    if altered and model.processor:
+        raise DataError(
+            f"{model.name} brings its own preprocessing; drop --resize, --crop, --mean and --std"
+        )
+    if not eight_bit and not altered:
+        whole = isinstance(raw, Tensor) and not raw.is_floating_point()
+        yield from (InputForm(integers=integers) for integers in (whole, not whole))
+    if eight_bit or _float_images(raw):
+        for each in (True, False) if transform and eight_bit and not altered else (False,):
+            if model.processor:
+                yield InputForm(transform_each=each)
+                continue
+            grey = prepare_images(take(raw, slice(1)), Preprocessing()).shape[1] == 1
+            for channels in [options.channels] if options.channels else (1, 3) if grey else (3, 1):
+                for layout in [options.layout] if "layout" in options.model_fields_set else LAYOUTS:
+                    images = options.model_copy(update={"channels": channels, "layout": layout})
+                    yield InputForm(images=images, transform_each=each)
+
+
+def _arrangement_of(images: Tensor) -> Preprocessing | None:
+    """The preprocessing that puts image files in the same arrangement as these floats."""
+    if images.ndim == 3:
+        return Preprocessing(channels=1, layout="plane")
+    if images.ndim == 4 and images.shape[1] in (1, 3):
+        return Preprocessing(channels=images.shape[1])
+    if images.ndim == 4 and images.shape[3] in (1, 3):
+        return Preprocessing(channels=images.shape[3], layout="channels_last")
+    return None
+
+
+def _alters(options: Preprocessing) -> bool:
+    return bool(options.resize or options.crop or options.mean or options.std)
+
+
+def _float_images(raw: Raw) -> bool:
+    if not isinstance(raw, Tensor) or not raw.is_floating_point():
+        return False
+    return raw.ndim == 3 or (raw.ndim == 4 and min(raw.shape[1], raw.shape[3]) <= 4)
+
+
+def _share_outside_unit(images: Any, slack: float) -> float:
+    outside = ((images - 0.5).abs() > 0.5 + slack + 1e-6) & images.isfinite()
+    return float(outside.float().mean())
+
+
+def _call(transform: Callable[..., Any], argument: Any) -> Any:
+    try:
+        # A copy, so that a transform which works in place leaves the caller's data alone.
+        return transform(argument.clone() if isinstance(argument, Tensor) else argument)
+    except Exception as error:
+        raise DataError(f"the transform failed with {describe(error)}") from error
+
+
+def _stacked(results: list[Any]) -> Raw:
+    return as_raw(results if isinstance(results[0], Image | Tensor) else np.array(results))
+
+
+def _integers(inputs: Tensor) -> Tensor:
+    if not torch.equal(inputs, inputs.round()):
+        raise DataError("the model takes integers, but these inputs have fractions")
+    return inputs.long()
+
+
+def _cleaned(inputs: Inputs) -> tuple[Inputs, Tensor | None]:
+    if isinstance(inputs, Tensor):
+        if not inputs.is_floating_point():
+            return inputs, None
+        if inputs.ndim < 2:
+            raise DataError(f"expected a batch of inputs, but the shape is {tuple(inputs.shape)}")
+        taint = inputs.flatten(1).sum(1, keepdim=True, dtype=torch.float32).mul_(0)
+        return inputs.nan_to_num(0, 0, 0), taint
+    named = inputs if isinstance(inputs, dict) else dict(enumerate(inputs))
+    parts, taints = {}, []
+    for name, value in named.items():
+        # An additive attention mask holds infinities by design.
+        parts[name], part = value, None
+        if value.is_floating_point() and "mask" not in str(name):
+            clean, part = _cleaned(value.reshape(len(value), -1))
+            parts[name] = clean.view(value.shape)  # type: ignore[union-attr]
+        taints += [] if part is None else [part]
+    total = torch.stack(taints).sum(0) if taints else None
+    return parts if isinstance(inputs, dict) else tuple(parts.values()), total  # type: ignore[return-value]

@@ -1,0 +1,86 @@
+"""The interface that every kind of model has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from layerproof.data import Inputs, Raw, count_rows, take
+from layerproof.errors import ModelError
+from layerproof.models._dataflow import Dataflow, analyse
+from layerproof.models._layers import Layer, Structure
+
+Reducer: TypeAlias = Callable[[Tensor, Tensor | None], Tensor]
+"""Takes activations (N, channels, *positions) and, for tokens, a mask (N, T) of the real ones.
+
+It runs at once, and must return a new tensor: the model may overwrite the activations next.
+"""
+
+Tapped: TypeAlias = Callable[[Inputs], tuple[Tensor, list[Tensor]]]
+"""One forward pass: the model's class scores, and what each reducer made of its layer."""
+
+
+class Model(ABC):
+    """A frozen model that can be run and looked into. Running it never changes it."""
+
+    name: str
+    class_names: tuple[str, ...] | None = None
+    processor: Callable[[Raw], Inputs] | None = None
+    """Turns text or images into inputs, for a model that brings its own preprocessing."""
+    takes_text: bool = False
+    device: torch.device = torch.device("cpu")
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of the weights and their precision."""
+
+    @abstractmethod
+    def tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
+        """A function that runs the model and reads these layers. Threads may share it."""
+
+    @abstractmethod
+    def trace(self, inputs: Inputs) -> tuple[Dataflow, int]:
+        """The record of one forward pass, and the batch size that it ran at."""
+
+    @abstractmethod
+    def examples(self) -> list[Raw]:
+        """Guesses at a batch that the model takes, for when there is no data."""
+
+    def inspect(self, inputs: Inputs) -> Structure:
+        """The model's structure, as seen on the first rows of this batch."""
+        flows = []
+        for size in (2, 3):
+            flow, rows = self.trace(take(inputs, [row % count_rows(inputs) for row in range(size)]))
+            if flow.scores.shape[:1] != (rows,):
+                raise ModelError(
+                    f"{self.name} returns shape {tuple(flow.scores.shape)} for {rows} inputs, "
+                    "but a classifier returns a row of class scores for each input"
+                )
+            flows.append((flow, rows))
+        return analyse(*flows[0], flows[1][0])
+
+
+def arrange(activations: Tensor, layer: Layer) -> Tensor:
+    """A view of a layer's activations as (N, channels, *positions)."""
+    if layer.batch_axis == 0 and layer.channel_axis == 1:
+        return activations
+    return activations.movedim((layer.batch_axis, layer.channel_axis), (0, 1))
+
+
+def describe_inputs(inputs: Inputs) -> str:
+    """The types and shapes of a batch, for messages."""
+    if isinstance(inputs, Tensor):
+        return f"{str(inputs.dtype).removeprefix('torch.')} of shape {tuple(inputs.shape)}"
+    if isinstance(inputs, dict):
+        return ", ".join(f"{key}: {describe_inputs(value)}" for key, value in inputs.items())
+    return ", ".join(map(describe_inputs, inputs))
+
+
+def token_mask(named: dict[str, Tensor]) -> Tensor | None:
+    """(N, T), true at real tokens, from an input such as attention_mask or padding_mask."""
+    for name, value in named.items():
+        if "mask" in name.lower() and value.ndim == 2:
+            return value == 0 if "pad" in name.lower() else value != 0
+    return None

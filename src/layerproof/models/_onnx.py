@@ -1,0 +1,181 @@
+"""An ONNX file as a `Model`, run by onnxruntime."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor
+
+from layerproof.data import Inputs, Raw, count_rows, take
+from layerproof.errors import ModelError, describe
+from layerproof.models._dataflow import Dataflow, Step
+from layerproof.models._layers import Layer
+from layerproof.models._model import Model, Reducer, Tapped, arrange, describe_inputs, token_mask
+
+FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+
+
+class OnnxModel(Model):
+    """Layers are named as the graph's tensors. A fixed batch size is met by running in parts."""
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        try:
+            self._proto = onnx.load(path, format="protobuf")
+        except Exception as error:
+            raise ModelError(f"{path}: not a readable ONNX file ({describe(error)})") from error
+        graph = self._proto.graph
+        constants = {tensor.name for tensor in graph.initializer}
+        self._inputs = {i.name: i.type.tensor_type for i in graph.input if i.name not in constants}
+        if not self._inputs:
+            raise ModelError(f"{path}: not an ONNX model with an input")
+        self._output = self._class_scores()
+        first = next(iter(self._inputs.values())).shape.dim
+        self._batch = max(first[0].dim_value, 0) if first else 0
+        self._tracing: Any = None
+
+    def fingerprint(self) -> str:
+        graph, digest = self._proto.graph, hashlib.sha256()
+        for node in graph.node:
+            digest.update(node.SerializeToString(deterministic=True))
+        for tensor in graph.initializer:
+            digest.update(tensor.name.encode() + onnx.numpy_helper.to_array(tensor).tobytes())
+        return digest.hexdigest()
+
+    def examples(self) -> list[Raw]:
+        return [
+            {
+                name: torch.ones(2, *(max(d.dim_value, 0) or free for d in kind.shape.dim[1:]))
+                for name, kind in self._inputs.items()
+            }
+            for free in (8, 224)
+        ]
+
+    def trace(self, inputs: Inputs) -> tuple[Dataflow, int]:
+        flow, rows = Dataflow(output=self._output), self._batch or count_rows(inputs)
+        graph = self._proto.graph
+        varying, matrices = (
+            set(self._inputs),
+            {t.name for t in graph.initializer if len(t.dims) > 1},
+        )
+        for node in graph.node:
+            operands = tuple(name for name in _operands(node) if name in varying)
+            outputs = tuple(filter(None, node.output))
+            weighted = not matrices.isdisjoint(node.input)
+            if not operands:
+                if weighted or any(len(attribute.t.dims) > 1 for attribute in node.attribute):
+                    matrices.update(outputs)
+            elif node.op_type != "ZipMap":
+                varying.update(outputs)
+                flow.steps.append(Step(node.op_type.lower(), operands, outputs, weighted))
+                flow.names.update({name: (name, node.op_type) for name in outputs})
+        self._tracing = self._tracing or self._session(list(flow.names), optimise=False)
+        results = self._run(self._tracing, self._named(_repeated(inputs, rows)))
+        for name, result in zip(flow.names, results, strict=True):
+            if isinstance(result, np.ndarray) and result.dtype.kind == "f":
+                flow.shapes[name] = result.shape
+            if name == self._output:
+                flow.scores = torch.from_numpy(result)
+        return flow, rows
+
+    def tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
+        self._tracing = None
+        names = list(dict.fromkeys([self._output, *(layer.name for layer in layers)]))
+        session = self._session(names, optimise=True)
+
+        def run_once(inputs: Inputs) -> list[Tensor]:
+            named = self._named(inputs)
+            found = dict(zip(names, map(torch.from_numpy, self._run(session, named)), strict=True))
+            mask = token_mask(named)
+            return [found[self._output]] + [
+                reducer(arrange(found[layer.name], layer), mask if layer.tokens else None)
+                for layer, reducer in zip(layers, reducers, strict=True)
+            ]
+
+        def run(inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
+            rows, size = count_rows(inputs), self._batch
+            if not size or size == rows:
+                scores, *readings = run_once(inputs)
+                return scores, readings
+            parts = [
+                run_once(_repeated(take(inputs, slice(start, start + size)), size))
+                for start in range(0, rows, size)
+            ]
+            scores, *readings = (torch.cat(column)[:rows] for column in zip(*parts, strict=True))
+            return scores, readings
+
+        return run
+
+    def _class_scores(self) -> str:
+        """The output called logits, or the first of floats, or what scikit-learn's ZipMap reads."""
+        graph = self._proto.graph
+        names = [out.name for out in graph.output if out.type.tensor_type.elem_type in FLOATS]
+        names += [node.input[0] for node in graph.node if node.op_type == "ZipMap"]
+        if not names:
+            raise ModelError(f"{self.name} has no floating-point output, so no class scores")
+        return "logits" if "logits" in names else str(names[0])
+
+    def _session(self, outputs: Sequence[str], *, optimise: bool) -> Any:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self._proto)
+        del proto.graph.output[:]
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Idle workers that spin would take the cores from the probes, which run in torch.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            return onnxruntime.InferenceSession(
+                proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:
+            raise ModelError(f"{self.name}: onnxruntime refuses it ({describe(error)})") from error
+
+    def _named(self, inputs: Inputs) -> dict[str, Tensor]:
+        if not isinstance(inputs, dict):
+            given = (inputs,) if isinstance(inputs, Tensor) else inputs
+            inputs = dict(zip(self._inputs, given, strict=False))
+        if missing := [name for name in self._inputs if name not in inputs]:
+            raise ModelError(f"{self.name} also needs the input {missing[0]!r}; pass dict batches")
+        return inputs
+
+    def _run(self, session: Any, named: dict[str, Tensor]) -> list[Any]:
+        feed = {}
+        for name, kind in self._inputs.items():
+            wanted, given = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type), named[name]
+            feed[name] = np.ascontiguousarray(given.numpy(force=True), wanted)
+            if wanted.kind != "f" and not np.array_equal(feed[name], given.numpy(force=True)):
+                raise ModelError(f"{self.name} takes {wanted}, which cannot hold these inputs")
+        try:
+            return list(session.run(None, feed))
+        except Exception as error:
+            shapes = ", ".join(
+                str([size.dim_value or "any" for size in kind.shape.dim])
+                for kind in self._inputs.values()
+            )
+            raise ModelError(
+                f"{self.name} takes shape {shapes}, and failed on {describe_inputs(named)}, "
+                f"with {describe(error)}"
+            ) from error
+
+
+def _operands(node: onnx.NodeProto) -> Iterator[str]:
+    """The names that a node reads, those that its loops and branches read included."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _operands(inner)
+
+
+def _repeated(inputs: Inputs, rows: int) -> Inputs:
+    """A batch cut or repeated to this many rows."""
+    given = count_rows(inputs)
+    return inputs if given == rows else take(inputs, [row % given for row in range(rows)])
