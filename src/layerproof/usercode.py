@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable
-from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -38,10 +37,12 @@ def load_callable(reference: str) -> Callable[..., Any]:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_name(source)
     except (Exception, SystemExit) as error:
         raise LayerproofError(f"{source}: importing it failed with {describe(error)}") from error
-    found: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    found: object = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
     if not callable(found):
         raise LayerproofError(f"{source} has no function or class called {name!r}")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _import_name(name: str) -> ModuleType:

@@ -4,12 +4,12 @@ from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._guard import Guard
 from layerproof.guard._options import FitOptions
 from layerproof.guard._record import Guarantee, Summary
-from layerproof.guard._scorers import SCORERS
+from layerproof.guard._scores_file import write_scores
 from layerproof.guard._stream import Progress
+from layerproof.guard._survey import survey_layers
 from layerproof.guard._verdict import Scored, Verdict
 
 __all__ = [
-    "SCORERS",
     "Evaluation",
     "FitOptions",
     "Guarantee",
@@ -18,4 +18,6 @@ __all__ = [
     "Scored",
     "Summary",
     "Verdict",
+    "survey_layers",
+    "write_scores",
 ]

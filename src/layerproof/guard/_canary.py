@@ -1,4 +1,4 @@
-"""Notice a change that weights do not show: in the model's code, a transform, a view or a processor.
+"""Notice a change that weights do not show: in a model's code, a transform, a view or a processor.
 
 Fitting runs the whole path on a made-up input and stores the results; loading runs it again.
 No user's data is stored.
@@ -31,7 +31,7 @@ def choose_canary(example: Raw) -> Canary:
 
 
 def stable_behaviour(observer: Observer, canary: Canary) -> dict[str, Tensor]:
-    """The results that repeat. A random view has none, and nor has a model that refuses the input."""
+    """The results that repeat: none for a random view, or if the model refuses the input."""
     try:
         first, second = (behaviour(observer, canary) for _ in range(2))
     except LayerproofError:

@@ -1,4 +1,4 @@
-"""Fit a guard: one pass over each data set, then probes, score and threshold from the recordings."""
+"""Fit a guard: record one pass over each data set, then fit probes, score and threshold."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

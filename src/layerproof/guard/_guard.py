@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from layerproof.data import Batch, Classes, Columns, as_raw, count_rows, open_data
+from layerproof.data import Batch, Classes, Columns, Preprocessing, as_raw, count_rows, open_data
 from layerproof.errors import DataError
 from layerproof.guard import _storage
 from layerproof.guard._evaluation import Evaluation, evaluate
@@ -85,6 +85,11 @@ class Guard:
     @property
     def classes(self) -> Classes:
         return self._classes
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        """What the guard does to images, unless the model brings a processor."""
+        return self._record.form.images
 
     def __call__(self, x: Any) -> Verdict:
         """Judge one batch, given in the same form as the data at fit time."""

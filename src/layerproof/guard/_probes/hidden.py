@@ -97,7 +97,7 @@ def _train(
             gradients = list(torch.autograd.grad(loss, parameters))
         done = (step + 0.5) / steps
         rate = PEAK_RATE * math.sin(math.pi / 2 * min(done / 0.3, (1 - done) / 0.7)) ** 2
-        # The functional form, since constructing an Optimizer spends seconds importing the compiler.
+        # The functional form, since making an Optimizer spends seconds importing the compiler.
         adamw(
             parameters, gradients, first, second, [], counters, fused=True, amsgrad=False,
             beta1=0.9, beta2=0.999, lr=rate, weight_decay=DECAY, eps=1e-8, maximize=False,

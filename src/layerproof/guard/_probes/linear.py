@@ -15,7 +15,7 @@ from layerproof.guard._spool import Spool
 from layerproof.guard._stream import Progress
 
 PRIOR_PRECISION = 10.0
-"""Of a Gaussian prior on weights over standardised features. Separable data needs one to converge."""
+"""Of a Gaussian prior on weights over standardised features. Separable data needs one."""
 
 UNSEEN_LOGIT = -1e4
 TYPICAL_CURVATURE = 0.01

@@ -73,8 +73,8 @@ class Dissector(Scorer):
         # 1 - PVscore is the same mean over sigmoid(-margin), so neither side cancels.
         margin = margins(snapshots, prediction).double()
         sides = functional.logsigmoid(torch.stack([margin, -margin])) + self.log_weights[:, None]
-        support, doubt = sides.logsumexp(1)
-        return support - doubt
+        totals = sides.logsumexp(1)
+        return totals[0] - totals[1]
 
     def score(self, log_odds: Tensor) -> Tensor:
         return log_odds.sigmoid()

@@ -1,0 +1,3 @@
+from layerproof.cli import main
+
+main()

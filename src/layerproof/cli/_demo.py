@@ -1,0 +1,71 @@
+"""`layerproof demo`"""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from layerproof.cli import _arguments as arguments
+from layerproof.cli._show import promise, show_evaluation
+from layerproof.cli._terminal import say, working
+
+if TYPE_CHECKING:
+    from layerproof.demo import Demo
+
+SHADES = " .:-=+*#%@"
+SHOWN = 4
+
+
+def demo(
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="DIR", help="Keep the model, data and guard here."),
+    ] = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Train a small network on handwritten digits, guard it, and show the result."""
+    from layerproof.demo import run_demo
+
+    with working() as progress:
+        result = run_demo(output, progress)
+    if as_json:
+        records = {"fit": result.guard.summary, "test": result.evaluation}
+        print(
+            json.dumps({name: r.model_dump(mode="json") for name, r in records.items()}, indent=2)
+        )
+        return
+    say("Trained a small network on scikit-learn's digits, and guarded it.", promise(result.guard))
+    accepted, wrong = result.verdict.accepted, result.verdict.prediction != result.labels
+    order = result.verdict.score.argsort()
+    say(
+        "",
+        f"Accepted {int(accepted.sum())} test inputs, {int(wrong[accepted].sum())} wrongly read.",
+    )
+    _draw(result, order[accepted[order]].flip(0).tolist())
+    say("", f"Rejected {int((~accepted).sum())}, {int(wrong[~accepted].sum())} wrongly read.")
+    _draw(result, order[~accepted[order]].tolist())
+    say("")
+    show_evaluation(result.evaluation, "Test")
+    if output is not None:
+        say("", f"The files are in {output}. Try:", f"  cd {shlex.quote(str(output))}")
+        say(
+            "  layerproof guard evaluate digits_model.py:network digits.npz:test \\",
+            "      --weights digits_weights.safetensors --guard digits_guard.safetensors",
+        )
+
+
+def _draw(result: "Demo", rows: list[int]) -> None:
+    """The first few of these test images, side by side."""
+    pictures = []
+    for row in rows[:SHOWN]:
+        shades = (result.images[row, 0] * (len(SHADES) - 1)).round().long().tolist()
+        pictures.append(
+            [
+                *("".join(SHADES[shade] * 2 for shade in line) for line in shades),
+                f"is {result.labels[row]}, read as {result.verdict.prediction[row]}",
+                f"score {result.verdict.score[row]:.1f}",
+            ]
+        )
+    say(*("   ".join(f"{part:^16}" for part in line) for line in zip(*pictures, strict=True)))
