@@ -1,8 +1,9 @@
 """From whatever names or holds a model to a `Model`."""
 
 import os
+import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ REFUSED = {
     ),
     ".py": "add the function or class that builds the model, as in file.py:factory",
 }
+ENTRIES = ("state_dict", "model_state_dict", "model", "net")
+PREFIXES = ("module.", "_orig_mod.", "model.")
 
 
 def load_model(model: Any, weights: str | os.PathLike[str] | None = None) -> Model:
@@ -58,7 +61,7 @@ def _from_reference(reference: str, weights: str | os.PathLike[str] | None) -> M
         if not Path(reference).is_file():
             raise ModelError(f"{reference}: no such file")
         return load_model(OnnxModel(Path(reference)), weights)
-    if suffix in REFUSED or ":" not in reference:
+    if suffix in REFUSED or not re.fullmatch(r".+:[\w.]+", reference):
         raise ModelError(f"{reference}: {REFUSED.get(suffix, f'a model is {FORMS}')}")
     factory = load_callable(reference)
     try:
@@ -82,33 +85,47 @@ def _from_module(module: Any, name: str | None) -> Model:
 
 
 def _load_weights(module: nn.Module, path: Path) -> None:
-    if not path.is_file():
-        raise ModelError(f"{path}: no such file")
+    checkpoint, wanted = _read_weights(path), set(module.state_dict())
     try:
-        if path.suffix.lower() == ".safetensors":
-            state: Any = safetensors.torch.load_file(path)
-        elif zipfile.is_zipfile(path) and _is_torchscript(path):
-            raise ValueError("it is TorchScript")
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise ModelError(
-            f"{path}: not a file of plain weights ({type(error).__name__}); "
-            "save model.state_dict() with safetensors or torch.save"
-        ) from error
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
-            state = state[key]
-    try:
-        for prefix in ("module.", "_orig_mod."):
-            if not any(key.startswith(prefix) for key in module.state_dict()):
-                nn.modules.utils.consume_prefix_in_state_dict_if_present(state, prefix)
-        module.load_state_dict(state)
+        module.load_state_dict(max(_states(checkpoint), key=lambda state: len(wanted & {*state})))
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
         raise ModelError(f"{path}: these weights do not fit the model. {cause}") from error
 
 
+def _read_weights(path: Path) -> Mapping[Any, Any]:
+    if not path.is_file():
+        raise ModelError(f"{path}: no such file")
+    cause = "it is TorchScript"
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
+        if not _is_torchscript(path):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            if isinstance(checkpoint, Mapping):
+                return checkpoint
+            cause = f"it holds a {type(checkpoint).__name__}"
+    except Exception:
+        # torch's own message advises turning weights_only off.
+        cause = "it is damaged, or holds pickled objects such as a whole model"
+    raise ModelError(
+        f"{path}: not a file of plain weights, as {cause}; "
+        "save model.state_dict() with safetensors or torch.save"
+    )
+
+
+def _states(checkpoint: Mapping[Any, Any]) -> Iterator[Mapping[Any, Any]]:
+    """Each way to read a checkpoint: by an entry, and without the prefixes that wrappers add."""
+    for state in (*map(checkpoint.get, ENTRIES), checkpoint):
+        if isinstance(state, Mapping):
+            yield state
+            for prefix in PREFIXES:
+                if any(str(key).startswith(prefix) for key in state):
+                    yield from _states({str(k).removeprefix(prefix): v for k, v in state.items()})
+
+
 def _is_torchscript(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith("constants.pkl") for name in archive.namelist())
