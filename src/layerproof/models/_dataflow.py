@@ -1,7 +1,8 @@
 """From the record of one forward pass to a model's structure, for torch and ONNX alike."""
 
+import math
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -19,9 +20,13 @@ DENSE = re.compile(
 )
 TRANSPOSE = {"transpose", "permute", "movedim", "moveaxis", "swapaxes", "swapdims"}
 CARRY = {
-    "cast", "clone", "contiguous", "detach", "flatten", "float", "getitem", "identity", "log",
-    "reshape", "squeeze", "to", "view",
+    "cast", "clone", "contiguous", "cpu", "detach", "double", "dropout", "flatten", "float",
+    "identity", "reshape", "squeeze", "to", "unsqueeze", "view",
 }  # fmt: skip
+"""These keep each input's values, and their order."""
+SELECT = {"gather", "getitem", "select", "slice"}
+SIGMOID = {"sigmoid", "special_expit", "log_sigmoid"}
+SOFTMAX = {"softmax", "special_softmax"}
 
 
 @dataclass(frozen=True)
@@ -140,9 +145,13 @@ def _stages(
     for value in values:
         depth, layer = origins[value].depth, layers[value]
         held = chosen.get(depth)
-        if held is None or held.tokens or len(layer.shape) >= len(held.shape):
+        if held is None or held.tokens or _grid_axes(layer) >= _grid_axes(held):
             chosen[depth] = layer
     return tuple(chosen[depth] for depth in sorted(chosen))
+
+
+def _grid_axes(layer: Layer) -> int:
+    return sum(size > 1 for size in layer.shape[1:])
 
 
 def _batch_axis(shape: tuple[int, ...], rows: int, other: tuple[int, ...]) -> int | None:
@@ -168,6 +177,13 @@ def _layer(name: str, kind: str, shape: tuple[int, ...], batch: int, origin: _Or
     )
 
 
+def _back_from(value: Value, makers: dict[Value, Step], through: set[str]) -> Iterator[Value]:
+    """A value, and each one that it came from by these operations alone."""
+    yield value
+    while (step := makers.get(value)) and step.operation in through:
+        yield (value := step.inputs[0])
+
+
 def _head(flow: Dataflow, steps: Sequence[Step], layers: dict[Value, Layer]) -> Head:
     scores = flow.scores
     if not scores.is_floating_point() or sum(size > 1 for size in scores.shape[1:]) > 1:
@@ -176,18 +192,19 @@ def _head(flow: Dataflow, steps: Sequence[Step], layers: dict[Value, Layer]) -> 
             f"{tuple(scores.shape)}, but a classifier returns a row of class scores for each input"
         )
     scores = scores.reshape(len(scores), -1).float()
-    classes = max(2, scores.shape[1])
+    width, classes = scores.shape[1], max(2, scores.shape[1])
     makers = {value: step for step in steps for value in step.outputs}
-    step, logged = makers.get(flow.output), False
-    while step and step.operation in CARRY:
-        logged |= step.operation == "log"
-        step = makers.get(step.inputs[0])
-    ending = step.operation.removeprefix("special_") if step else ""
-    if step and ending in ("softmax", "sigmoid", "expit"):
-        before = layers.get(step.inputs[0])
-        if before and torch.Size(before.shape).numel() == scores.shape[1]:
-            return Head(classes=classes, layer=before)
-        if not logged:
-            return Head(classes=classes, undo="softmax" if ending == "softmax" else "sigmoid")
+    after = list(_back_from(flow.output, makers, CARRY | SELECT | {"log"}))
+    squash, passed = makers.get(after[-1]), {makers[value].operation for value in after[:-1]}
+    if squash and squash.operation in SIGMOID | SOFTMAX:
+        # A selection among several columns may have changed their order, or their sum.
+        lone = width == 1 and squash.operation in SIGMOID
+        if lone or passed.isdisjoint(SELECT):
+            for value in _back_from(squash.inputs[0], makers, CARRY | SELECT if lone else CARRY):
+                if value in layers and math.prod(layers[value].shape) == width:
+                    return Head(classes=classes, layer=layers[value])
+        if "log" not in passed and squash.operation != "log_sigmoid":
+            several = squash.operation in SOFTMAX and width > 1
+            return Head(classes=classes, undo="softmax" if several else "sigmoid")
     summing = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-4).all())
-    return Head(classes=classes, undo="softmax" if summing and scores.shape[1] > 1 else None)
+    return Head(classes=classes, undo="softmax" if summing and width > 1 else None)

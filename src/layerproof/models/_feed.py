@@ -1,7 +1,7 @@
 """Turn what a file or a caller holds into what a model takes, the same way every time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from layerproof.models._layers import Structure
 from layerproof.models._model import Model
 
 LAYOUTS = ("channels_first", "channels_last", "plane", "flat")
+NOT_IMAGES = "--resize, --crop, --mean and --std apply to images; these are none"
 
 
 class InputForm(BaseModel, frozen=True):
@@ -34,7 +35,7 @@ class InputForm(BaseModel, frozen=True):
     transform_each: bool = False
     """The user's transform takes one PIL image, rather than a batch."""
     integers: bool = False
-    """The model takes integers, such as token ids."""
+    """The model takes integers, such as token ids or, with `images`, pixels from 0 to 255."""
     unit_range: bool = False
     """Raw images were 8-bit or floats in [0, 1], so either can stand for the other."""
     shape: tuple[int, ...] | None = None
@@ -65,7 +66,9 @@ class Feeder:
                 continue
             if isinstance(inputs, Tensor):
                 form = form.model_copy(update={"shape": tuple(inputs.shape[1:])})
-                if form.images is None and unit_range and not (transform or model.processor):
+                if unit_range and not (
+                    form.images or form.integers or transform or model.processor
+                ):
                     form = form.model_copy(update={"images": _arrangement_of(inputs)})
             return cls(model, form, transform), structure
         if is_images(raw) and not (options.resize or transform or model.processor):
@@ -78,8 +81,11 @@ class Feeder:
         Zeroing them keeps such a row from spoiling its neighbours, or an embedding's index.
         """
         inputs, taint = _cleaned(self._prepare(raw))
-        if isinstance(inputs, Tensor) and inputs.is_floating_point() == self.form.integers:
-            inputs = _integers(inputs) if self.form.integers else inputs.float()
+        if isinstance(inputs, Tensor):
+            if self.form.integers:
+                inputs = self._integers(inputs) if inputs.is_floating_point() else inputs.long()
+            elif not inputs.is_floating_point():
+                inputs = inputs.float()
         return inputs, taint
 
     def check_scale(self, raw: Raw) -> None:
@@ -90,6 +96,13 @@ class Feeder:
                 "these float images are far outside [0, 1], unlike those at fit time; pass them "
                 "as uint8 or in [0, 1], before any normalisation that is stored or in the model"
             )
+
+    def _integers(self, inputs: Tensor) -> Tensor:
+        if self.form.images:
+            return (inputs * 255).round().long()
+        if not torch.equal(inputs, inputs.round()):
+            raise DataError("the model takes integers, but these inputs have fractions")
+        return inputs.long()
 
     def _prepare(self, raw: Raw) -> Inputs:
         form, processor = self.form, self._model.processor
@@ -108,11 +121,11 @@ class Feeder:
                     "is unknown; pass data in the same form as at fit time"
                 )
         elif form.images and _float_images(raw):
-            if self._alters or raw.shape[1:] != form.shape:  # type: ignore[union-attr]
+            if self._alters or raw.shape[1:] != form.shape:
                 self.check_scale(raw)
                 raw = prepare_images(raw, form.images)
         elif self._alters:
-            raise DataError("--resize, --crop, --mean and --std apply to images; these are none")
+            raise DataError(NOT_IMAGES)
         if transform:
             raw = as_raw(_call(transform, raw))
         if not isinstance(raw, list):
@@ -129,14 +142,20 @@ def _forms(model: Model, raw: Raw, options: Preprocessing, transform: bool) -> I
     """The forms worth trying, likeliest first."""
     eight_bit, altered = is_images(raw), _alters(options)
     if altered and not (eight_bit or _float_images(raw)):
-        raise DataError("--resize, --crop, --mean and --std apply to images; these are none")
+        raise DataError(NOT_IMAGES)
+    takes_bytes = model.input_type == torch.uint8
+    if takes_bytes and (options.mean or options.std):
+        raise DataError(f"{model.name} takes 8-bit pixels; drop --mean and --std")
     if altered and model.processor:
         raise DataError(
             f"{model.name} brings its own preprocessing; drop --resize, --crop, --mean and --std"
         )
     if not eight_bit and not altered:
         whole = isinstance(raw, Tensor) and not raw.is_floating_point()
-        yield from (InputForm(integers=integers) for integers in (whole, not whole))
+        if model.input_type is not None:
+            whole = not model.input_type.is_floating_point
+        if not (takes_bytes and _float_images(raw) and _share_outside_unit(raw, 0) == 0):
+            yield from (InputForm(integers=integers) for integers in (whole, not whole))
     if eight_bit or _float_images(raw):
         for each in (True, False) if transform and eight_bit and not altered else (False,):
             if model.processor:
@@ -146,7 +165,7 @@ def _forms(model: Model, raw: Raw, options: Preprocessing, transform: bool) -> I
             for channels in [options.channels] if options.channels else (1, 3) if grey else (3, 1):
                 for layout in [options.layout] if "layout" in options.model_fields_set else LAYOUTS:
                     images = options.model_copy(update={"channels": channels, "layout": layout})
-                    yield InputForm(images=images, transform_each=each)
+                    yield InputForm(images=images, transform_each=each, integers=takes_bytes)
 
 
 def _arrangement_of(images: Tensor) -> Preprocessing | None:
@@ -164,13 +183,13 @@ def _alters(options: Preprocessing) -> bool:
     return bool(options.resize or options.crop or options.mean or options.std)
 
 
-def _float_images(raw: Raw) -> bool:
+def _float_images(raw: Raw) -> TypeGuard[Tensor]:
     if not isinstance(raw, Tensor) or not raw.is_floating_point():
         return False
     return raw.ndim == 3 or (raw.ndim == 4 and min(raw.shape[1], raw.shape[3]) <= 4)
 
 
-def _share_outside_unit(images: Any, slack: float) -> float:
+def _share_outside_unit(images: Tensor, slack: float) -> float:
     outside = ((images - 0.5).abs() > 0.5 + slack + 1e-6) & images.isfinite()
     return float(outside.float().mean())
 
@@ -187,10 +206,9 @@ def _stacked(results: list[Any]) -> Raw:
     return as_raw(results if isinstance(results[0], Image | Tensor) else np.array(results))
 
 
-def _integers(inputs: Tensor) -> Tensor:
-    if not torch.equal(inputs, inputs.round()):
-        raise DataError("the model takes integers, but these inputs have fractions")
-    return inputs.long()
+def _cleaned_floats(x: Tensor) -> tuple[Tensor, Tensor]:
+    taint = x.flatten(1).sum(1, keepdim=True, dtype=torch.float32).mul_(0)
+    return x.nan_to_num(0, 0, 0), taint
 
 
 def _cleaned(inputs: Inputs) -> tuple[Inputs, Tensor | None]:
@@ -199,16 +217,14 @@ def _cleaned(inputs: Inputs) -> tuple[Inputs, Tensor | None]:
             return inputs, None
         if inputs.ndim < 2:
             raise DataError(f"expected a batch of inputs, but the shape is {tuple(inputs.shape)}")
-        taint = inputs.flatten(1).sum(1, keepdim=True, dtype=torch.float32).mul_(0)
-        return inputs.nan_to_num(0, 0, 0), taint
-    named = inputs if isinstance(inputs, dict) else dict(enumerate(inputs))
-    parts, taints = {}, []
-    for name, value in named.items():
+        return _cleaned_floats(inputs)
+    parts = dict(inputs) if isinstance(inputs, dict) else {str(i): x for i, x in enumerate(inputs)}
+    taints = []
+    for name, value in parts.items():
         # An additive attention mask holds infinities by design.
-        parts[name], part = value, None
         if value.is_floating_point() and "mask" not in str(name):
-            clean, part = _cleaned(value.reshape(len(value), -1))
-            parts[name] = clean.view(value.shape)  # type: ignore[union-attr]
-        taints += [] if part is None else [part]
+            clean, taint = _cleaned_floats(value.reshape(len(value), -1))
+            parts[name] = clean.view(value.shape)
+            taints.append(taint)
     total = torch.stack(taints).sum(0) if taints else None
-    return parts if isinstance(inputs, dict) else tuple(parts.values()), total  # type: ignore[return-value]
+    return parts if isinstance(inputs, dict) else tuple(parts.values()), total

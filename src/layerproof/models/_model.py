@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -30,7 +30,12 @@ class Model(ABC):
     processor: Callable[[Raw], Inputs] | None = None
     """Turns text or images into inputs, for a model that brings its own preprocessing."""
     takes_text: bool = False
-    device: torch.device = torch.device("cpu")
+    input_type: torch.dtype | None = None
+    """The type to try first, where the model declares or suggests one."""
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -52,7 +57,7 @@ class Model(ABC):
         """The model's structure, as seen on the first rows of this batch."""
         flows = []
         for size in (2, 3):
-            flow, rows = self.trace(take(inputs, [row % count_rows(inputs) for row in range(size)]))
+            flow, rows = self.trace(cycled(inputs, range(size)))
             if flow.scores.shape[:1] != (rows,):
                 raise ModelError(
                     f"{self.name} returns shape {tuple(flow.scores.shape)} for {rows} inputs, "
@@ -67,6 +72,12 @@ def arrange(activations: Tensor, layer: Layer) -> Tensor:
     if layer.batch_axis == 0 and layer.channel_axis == 1:
         return activations
     return activations.movedim((layer.batch_axis, layer.channel_axis), (0, 1))
+
+
+def cycled(inputs: Inputs, rows: range) -> Inputs:
+    """These rows of a batch, starting over where it ends."""
+    given = count_rows(inputs)
+    return cast(Inputs, take(inputs, [row % given for row in rows]))
 
 
 def describe_inputs(inputs: Inputs) -> str:

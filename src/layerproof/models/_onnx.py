@@ -11,13 +11,23 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from layerproof.data import Inputs, Raw, count_rows, take
+from layerproof.data import Inputs, Raw, count_rows
 from layerproof.errors import ModelError, describe
 from layerproof.models._dataflow import Dataflow, Step
 from layerproof.models._layers import Layer
-from layerproof.models._model import Model, Reducer, Tapped, arrange, describe_inputs, token_mask
+from layerproof.models._model import (
+    Model,
+    Reducer,
+    Tapped,
+    arrange,
+    cycled,
+    describe_inputs,
+    token_mask,
+)
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+TYPES = {**dict.fromkeys(FLOATS, torch.float32), onnx.TensorProto.UINT8: torch.uint8}
+NOT_NUMBERS = (onnx.TensorProto.STRING, onnx.TensorProto.UNDEFINED)
 
 
 class OnnxModel(Model):
@@ -34,9 +44,12 @@ class OnnxModel(Model):
         self._inputs = {i.name: i.type.tensor_type for i in graph.input if i.name not in constants}
         if not self._inputs:
             raise ModelError(f"{path}: not an ONNX model with an input")
+        if any(kind.elem_type in NOT_NUMBERS for kind in self._inputs.values()):
+            raise ModelError(f"{path} takes strings or sequences; export a model of numeric arrays")
         self._output = self._class_scores()
-        first = next(iter(self._inputs.values())).shape.dim
-        self._batch = max(first[0].dim_value, 0) if first else 0
+        first = next(iter(self._inputs.values()))
+        self._batch = max(first.shape.dim[0].dim_value, 0) if first.shape.dim else 0
+        self.input_type = TYPES.get(first.elem_type, torch.int64)
         self._tracing: Any = None
 
     def fingerprint(self) -> str:
@@ -59,10 +72,8 @@ class OnnxModel(Model):
     def trace(self, inputs: Inputs) -> tuple[Dataflow, int]:
         flow, rows = Dataflow(output=self._output), self._batch or count_rows(inputs)
         graph = self._proto.graph
-        varying, matrices = (
-            set(self._inputs),
-            {t.name for t in graph.initializer if len(t.dims) > 1},
-        )
+        varying = set(self._inputs)
+        matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) > 1}
         for node in graph.node:
             operands = tuple(name for name in _operands(node) if name in varying)
             outputs = tuple(filter(None, node.output))
@@ -75,7 +86,7 @@ class OnnxModel(Model):
                 flow.steps.append(Step(node.op_type.lower(), operands, outputs, weighted))
                 flow.names.update({name: (name, node.op_type) for name in outputs})
         self._tracing = self._tracing or self._session(list(flow.names), optimise=False)
-        results = self._run(self._tracing, self._named(_repeated(inputs, rows)))
+        results = self._run(self._tracing, self._named(cycled(inputs, range(rows))))
         for name, result in zip(flow.names, results, strict=True):
             if isinstance(result, np.ndarray) and result.dtype.kind == "f":
                 flow.shapes[name] = result.shape
@@ -103,7 +114,7 @@ class OnnxModel(Model):
                 scores, *readings = run_once(inputs)
                 return scores, readings
             parts = [
-                run_once(_repeated(take(inputs, slice(start, start + size)), size))
+                run_once(cycled(inputs, range(start, start + size)))
                 for start in range(0, rows, size)
             ]
             scores, *readings = (torch.cat(column)[:rows] for column in zip(*parts, strict=True))
@@ -173,9 +184,3 @@ def _operands(node: onnx.NodeProto) -> Iterator[str]:
     for attribute in node.attribute:
         for inner in attribute.g.node:
             yield from _operands(inner)
-
-
-def _repeated(inputs: Inputs, rows: int) -> Inputs:
-    """A batch cut or repeated to this many rows."""
-    given = count_rows(inputs)
-    return inputs if given == rows else take(inputs, [row % given for row in range(rows)])

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from layerproof.data import Inputs
+from layerproof.data import Inputs, count_rows
+from layerproof.errors import ModelError
 from layerproof.models._layers import Head, Layer
-from layerproof.models._model import Model, Reducer
+from layerproof.models._model import Model, Reducer, cycled
 
 TINY = torch.finfo(torch.float32).tiny
 
@@ -29,11 +30,18 @@ class Reader:
         self._run = model.tap(layers, reducers)
 
     def __call__(self, inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
-        scores, readings = self._run(inputs)
+        try:
+            scores, readings = self._run(inputs)
+        except ModelError:
+            if count_rows(inputs) != 1:
+                raise
+            # A bare `squeeze()` inside a model takes the batch axis from a lone input.
+            scores, readings = self(cycled(inputs, range(2)))
+            return scores[:1], [reading[:1] for reading in readings]
         if self._from_layer:
             scores = readings.pop()
         if scores.ndim != 2 or scores.dtype != torch.float32:
-            scores = scores.reshape(len(scores), -1).float()
+            scores = scores.reshape(count_rows(inputs), -1).float()
         if self._undo == "softmax":
             scores = scores.clamp(min=TINY).log()
         elif self._undo == "sigmoid":

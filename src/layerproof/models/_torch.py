@@ -1,11 +1,8 @@
 """A torch module as a `Model`."""
 
-import hashlib
-import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -20,9 +17,9 @@ from layerproof.models._model import Model, Reducer, Tapped, arrange, describe_i
 from layerproof.models._tensors import class_scores, main_part, padded
 from layerproof.models._torch_call import Signature
 from layerproof.models._torch_trace import Tracer, parse_layer_name
+from layerproof.models._weights import Watch, fingerprint, named_weights
 
 _eager_lock = threading.RLock()
-_version = attrgetter("_version")
 
 
 class TorchModel(Model):
@@ -42,31 +39,30 @@ class TorchModel(Model):
                 f"{self.name} is TorchScript, whose layers cannot be read; "
                 "pass the original module, or export it to ONNX"
             )
-        self._compiled = any(
-            hasattr(part, "_orig_mod") or part._compiled_call_impl for part in self._modules
-        )
+        if any(nn.parameter.is_lazy(tensor) for _, tensor in named_weights(module)):
+            raise ModelError(f"{self.name} has lazy layers with no weights yet; give --weights")
+        if not any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in self._modules):
+            self.input_type = torch.float32
+        self._compiled = any(map(_is_compiled, self._modules))
         self._signature = Signature(module)
-        weights = (tensor for _, tensor in self._state() if tensor.is_floating_point())
+        weights = (tensor for _, tensor in named_weights(module) if tensor.is_floating_point())
         self._sample = next(weights, torch.empty(0))
 
     @property
-    def device(self) -> torch.device:  # type: ignore[override]
+    def device(self) -> torch.device:
         return self._sample.device
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for name, tensor in self._state():
-            digest.update(
-                f"{name.replace('_orig_mod.', '')}{tensor.dtype}{[*tensor.shape]}".encode()
-            )
-            dense = tensor.detach().cpu().to_dense().contiguous()
-            digest.update(dense.reshape(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return fingerprint(self.module)
 
     def examples(self) -> list[Raw]:
         for part in self._modules:
             if isinstance(part, nn.Conv2d):
                 return [torch.rand(2, part.in_channels, s, s) for s in (32, 28, 224, 64, 96, 8)]
+            if isinstance(part, nn.Conv1d):
+                return [torch.rand(2, part.in_channels, size) for size in (128, 1024)]
+            if isinstance(part, nn.RNNBase):
+                return [torch.rand(2, 8, part.input_size)]
             if isinstance(part, nn.Embedding):
                 return [torch.ones(2, 8, dtype=torch.int64)]
             if isinstance(part, nn.Linear):
@@ -87,7 +83,7 @@ class TorchModel(Model):
             if path not in self._named:
                 raise ModelError(f"{self.name} has no module {path!r}")
         masked = any(layer.tokens for layer in layers)
-        check_weights = self._watch_weights()
+        check_weights = Watch(self.module, self.name, self._sample).check
 
         def run(inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
             check_weights()
@@ -141,27 +137,11 @@ class TorchModel(Model):
             return {key: self._place(value) for key, value in inputs.items()}
         return tuple(map(self._place, inputs))
 
-    def _state(self) -> list[tuple[str, Tensor]]:
-        state = itertools.chain(self.module.named_parameters(), self.module.named_buffers())
-        # BatchNorm's counter has no effect in eval mode, and checkpoints often lack it.
-        return [(name, t) for name, t in state if not name.endswith("num_batches_tracked")]
 
-    def _watch_weights(self) -> Callable[[], None]:
-        """A check, cheap enough for every pass, that the model was not trained or cast since."""
-        tensors = [t for t in (*self.module.parameters(), *self.module.buffers())]
-        tensors = [tensor for tensor in tensors if not tensor.is_inference()]
-        fingerprint, state = self.fingerprint(), (sum(map(_version, tensors)), self._sample.dtype)
-
-        def check() -> None:
-            nonlocal state
-            if (now := (sum(map(_version, tensors)), self._sample.dtype)) != state:
-                if self.fingerprint() != fingerprint:
-                    raise ModelError(
-                        f"the weights of {self.name} or their precision have changed; fit again"
-                    )
-                state = now
-
-        return check
+def _is_compiled(module: nn.Module) -> bool:
+    """By `torch.compile(module)`, `module.compile()` or `torch.compile(module.forward)`."""
+    wrapped = hasattr(module, "_orig_mod") or module._compiled_call_impl is not None
+    return wrapped or hasattr(module.forward, "_torchdynamo_orig_callable")
 
 
 class _Tap:
