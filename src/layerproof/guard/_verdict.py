@@ -29,7 +29,7 @@ class Verdict:
     """Each field has one entry for each input."""
 
     logits: Tensor
-    """(N, classes): the model's own, from before any final softmax."""
+    """(N, classes): the model's own, from before a final softmax. One logit z gives (0, z)."""
     prediction: Tensor
     score: Tensor
     """Higher is more trustworthy. PVscore in [0, 1] for `dissector`, and otherwise log-odds."""

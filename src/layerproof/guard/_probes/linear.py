@@ -14,7 +14,7 @@ from layerproof.guard._recording import Recording
 from layerproof.guard._spool import Spool
 from layerproof.guard._stream import Progress
 
-PRIOR_PRECISION = 10.0
+PRIOR_PRECISION = 1.0
 """Of a Gaussian prior on weights over standardised features. Separable data needs one."""
 
 UNSEEN_LOGIT = -1e4

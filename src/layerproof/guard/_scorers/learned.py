@@ -15,11 +15,9 @@ from layerproof.guard._scorers.scorer import Scorer, log_odds
 if TYPE_CHECKING:
     from layerproof.guard._options import FitOptions
 
-PROBES_SHARE = 0.22
-"""Of the vote, before calibration rows say otherwise."""
 MANY_CLASSES = 32
 MIN_MISTAKES = 10
-STIFFNESS = {"weights": 1.0, "power": 2.0, "slopes": 0.1, "offset": 0.01}
+STIFFNESS = {"weights": 1.0, "power": 4.0, "slopes": 0.1, "offset": 0.01}
 """The precision of the Gaussian prior that holds each parameter near its fixed value."""
 
 
@@ -44,12 +42,14 @@ class Learned(Scorer):
     def fixed(cls, training: Recording, options: "FitOptions") -> Self:
         layers, views = len(training.observer.pools), len(training.observer.views)
         logits = training.read(range(0, training.rows, 1 + training.rows // 512)).logits
+        # Among many classes the probes' share of the vote is worth more, and logits that are
+        # large all round are no sign of being right.
+        share, power = (0.3, 0.5) if logits.shape[1] > MANY_CLASSES else (0.18, 0.0)
         return cls(
-            weights=logits.new_tensor([PROBES_SHARE / layers] * layers + [1 - PROBES_SHARE]),
-            # Among many classes, logits that are large all round are no sign of being right.
-            power=logits.new_tensor(0.5 if logits.shape[1] > MANY_CLASSES else 0.0),
+            weights=logits.new_tensor([share / layers] * layers + [1 - share]),
+            power=logits.new_tensor(power),
             typical_variance=logits.var(1).mean().clamp(min=1e-12),
-            slopes=logits.new_tensor([0.2, 0.8] if views else [1.0]),
+            slopes=logits.new_tensor([0.35, 0.65] if views else [1.0]),
             offset=logits.new_zeros(1),
         )
 

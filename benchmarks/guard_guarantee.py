@@ -1,0 +1,87 @@
+"""Does `max_error` hold, and at what coverage? Simulated calibrations with a known true error.
+
+The population is CIFAR's 10,000 held-out images. Each trial draws its calibration rows from it
+independently, calibrates as `Guard.fit` does, and counts the error over the whole population.
+"""
+
+import statistics
+
+import numpy as np
+import torch
+from subjects import cifar, cifar_tensors, parser
+
+import layerproof as lp
+from layerproof.guard import FitOptions
+from layerproof.guard._calibrate import calibrate
+from layerproof.guard._certify import Request
+from layerproof.guard._recording import Observations
+from layerproof.guard._repeats import Repeats
+
+TRIALS = 200
+
+
+class Draw:
+    """Stands in for the recording of a calibration set, so that the model runs only once."""
+
+    name, passes = "draw", 1
+
+    def __init__(self, population: Observations, rows: np.ndarray) -> None:
+        self._population, self._rows, self.rows = population, rows, len(rows)
+
+    def read(self, indices: list[int] | slice) -> Observations:
+        whole, rows = self._population, self._rows[indices]
+        return Observations(whole.logits[rows], whole.features[:, rows], whole.labels[rows])
+
+    def read_all(self) -> list[Observations]:
+        return [self.read(slice(None))]
+
+
+def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float) -> str:
+    """A row of the table. A refusal counts as coverage 0."""
+    size, count = len(population.labels), guard.classes.count
+    coverages, exceeded, refused, verdicts = [], 0, 0, {}
+    for seed in range(TRIALS):
+        draw = Draw(population, np.random.default_rng(seed).integers(size, size=rows))
+        options, request = FitOptions(allow_repeats=True, seed=seed), Request(rate, {})
+        shares = np.full(count, 1 / count)
+        try:
+            result = calibrate(
+                guard._judge, draw, Repeats(), request, shares, guard.classes, options
+            )
+        except lp.CertificationError:
+            refused += 1
+            coverages.append(0)
+            continue
+        judge = result.judge
+        if judge.scorer not in verdicts:
+            verdicts = {judge.scorer: judge(population.logits, population.features, size)}
+        verdict = verdicts[judge.scorer]
+        accepted = verdict.eligible & (verdict.score.double() >= judge.threshold)
+        exceeded += int((verdict.prediction != population.labels)[accepted].double().mean() > rate)
+        coverages.append(float(accepted.double().mean()))
+    return f"{exceeded / TRIALS:.1%} | {refused / TRIALS:.1%} | {statistics.median(coverages):.1%}"
+
+
+@torch.no_grad()
+def main() -> None:
+    data = parser(__doc__).parse_args().data
+    print("| data | max_error | rows | method | exceeded | refused | median coverage |")
+    for name, rates in (("cifar10", (0.02, 0.05)), ("cifar100", (0.05,))):
+        subject = cifar(data, name)
+        x, y = map(
+            torch.cat, zip(*map(cifar_tensors, (subject.calibration, subject.test)), strict=True)
+        )
+        for method in ("learned", "msp"):
+            guard = lp.Guard.fit(subject.model, subject.train, method=method)
+            logits, features = zip(
+                *(guard._observer.observe(b, None) for b in x.split(64)), strict=True
+            )
+            population = Observations(torch.cat(logits), torch.cat(features, 1), y)
+            for rate in rates:
+                for rows in (300, 800, 3000):
+                    result = simulate(guard, population, rows, rate)
+                    print(f"| {name} | {rate} | {rows} | {method} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

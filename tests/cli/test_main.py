@@ -1,0 +1,33 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import layerproof as lp
+
+
+@pytest.mark.parametrize("command", ["", "guard", "guard fit", "layers", "demo"])
+def test_help_does_not_import_torch(command):
+    line = [sys.executable, "-X", "importtime", "-m", "layerproof", *command.split(), "--help"]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {row.rpartition("|")[2].strip() for row in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy"}
+
+
+def test_version(run):
+    assert run("--version").out.strip() == lp.__version__
+
+
+def test_the_demo_rejects_mistakes_and_its_suggested_command_runs(run, monkeypatch):
+    out = run("demo -o demo").out
+    assert "at most 2% of accepted inputs are wrong" in out
+    assert Path("demo/digits_scores.csv").read_text().count("low score") > 10
+    monkeypatch.chdir("demo")
+    suggested = shlex.split(out.rpartition("  layerproof ")[2].replace("\\\n", ""))
+    result = json.loads(run(f"{shlex.join(suggested)} --json").out)
+    assert result["guard"]["error"] < (1 - result["accuracy"]) / 2
+    assert f"{result['guard']['auroc']:.4f}" in out

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+from toys import blob_model, blobs
+
+import layerproof as lp
+from layerproof.guard import _calibrate
+from layerproof.guard._scorers.learned import Learned
+
+
+def joined(*parts):
+    return tuple(torch.cat(column) for column in zip(*parts, strict=True))
+
+
+def test_training_rows_cannot_calibrate(model):
+    x, y = blobs(2000, 0)
+    with pytest.raises(lp.CertificationError, match=r"1000 of the 1000 .* held-out rows"):
+        lp.Guard.fit(model, (x, y), (x[:1000].double().numpy(), y[:1000]), max_error=0.05)
+
+
+def test_a_few_training_rows_never_count_in_the_models_favour(model):
+    train, held_out = blobs(500, 0), blobs(900, 1)
+    x, y = train[0][:30], train[1][:30]
+    guard = lp.Guard.fit(model, train, joined(held_out, (x, y)), max_error=0.05, method="msp")
+    assert guard.guarantee.rows == 900 + (model(x).argmax(1) != y).sum()
+    assert "30 of the 930" in guard.summary.notes[0]
+
+
+def test_copies_of_a_few_rows_are_no_more_evidence_than_the_few():
+    model, train = blob_model(distance=12), blobs(99, 0, distance=12)
+    copies = joined(*[blobs(40, 1, distance=12)] * 20)
+    with pytest.raises(
+        lp.CertificationError, match=r"760 calibration rows repeat.*--allow-repeats"
+    ):
+        lp.Guard.fit(model, train, copies, max_error=0.02)
+    assert (
+        lp.Guard.fit(model, train, copies, max_error=0.02, allow_repeats=True).guarantee.rows == 800
+    )
+
+
+def test_no_mistakes_certify_only_what_the_rows_can_bear():
+    model, train = blob_model(distance=12), blobs(99, 0, distance=12)
+    held_out = blobs(200, 1, distance=12)
+    with pytest.raises(lp.CertificationError, match="at least 300 accepted rows"):
+        lp.Guard.fit(model, train, held_out, max_error=0.01)
+    summary = lp.Guard.fit(model, train, held_out, max_error=0.02).summary
+    assert (summary.evaluation.accuracy, summary.evaluation.guard.coverage) == (1, 1)
+
+
+@pytest.mark.parametrize("rows", [300, 800])
+def test_few_rows_all_go_to_the_threshold(model, rows):
+    guard = lp.Guard.fit(model, blobs(200, 0), blobs(rows, 1), max_error=0.05)
+    assert (guard.guarantee.rows, guard.summary.learning_rows) == (rows, 0)
+
+
+def test_rows_that_learn_the_score_are_random_and_never_certify(model, monkeypatch):
+    seen, refined, certify = {}, Learned.refined, _calibrate.certify
+
+    def spy_on_learning(self, snapshots, prediction, right):
+        seen["learning"] = snapshots[-1]
+        return refined(self, snapshots, prediction, right)
+
+    def spy_on_certifying(rows, *others):
+        seen["certifying"] = rows
+        return certify(rows, *others)
+
+    monkeypatch.setattr(Learned, "refined", spy_on_learning)
+    monkeypatch.setattr(_calibrate, "certify", spy_on_certifying)
+    x, y = blobs(3000, 1)
+    x, y = x[y.argsort()], y.sort().values
+    lp.Guard.fit(model, blobs(200, 0), (x, y), max_error=0.05, batch_size=3000)
+    logits = model(x).detach()
+    learning = torch.cdist(seen["learning"].double(), logits.double()).argmin(1).numpy()
+    others = np.setdiff1d(np.arange(3000), learning)
+    assert np.bincount(y[learning]).min() > 280
+    assert len(others) == 2000
+    top = logits[others].double().softmax(1).amax(1).sort().values.numpy()
+    assert torch.tensor(seen["certifying"].msp).sigmoid().sort().values.numpy() == pytest.approx(
+        top
+    )
