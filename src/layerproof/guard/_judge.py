@@ -29,12 +29,12 @@ class Judge:
         if logits.device != self._device:
             self._move(logits.device)
         snapshots = self.probes.snapshots(features, logits)
-        own = logits if len(logits) == rows else logits[:rows]
+        own = logits if logits.shape[0] == rows else logits[:rows]
         prediction = own.argmax(1)
         odds = self.scorer.log_odds(snapshots, prediction.unsqueeze(1))
         odds = odds.nan_to_num(-math.inf, -math.inf, -math.inf)
         score = self.scorer.score(odds)
-        accepted = score >= self._bars[prediction]
+        accepted = score >= self._bars.index_select(0, prediction)
         return Verdict(own, prediction, score, accepted, odds, self.layers, snapshots, self.vouched)
 
     def nothing(self) -> Verdict:
@@ -45,8 +45,7 @@ class Judge:
         return Verdict(*fields, self.layers, snapshots, self.vouched)
 
     def _move(self, device: torch.device) -> None:
-        self.probes.to(device)
-        self.scorer.to(device)
+        self.probes, self.scorer = self.probes.to(device), self.scorer.to(device)
         self.vouched = self.vouched.to(device)
         # One comparison makes all three checks: no score reaches infinity, and the bar is above
         # the score of an input that is not finite.

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from layerproof.data import Inputs
+from layerproof.data import Inputs, count_rows
 from layerproof.errors import ModelError
 from layerproof.guard._pooling import Pool
 from layerproof.guard._views import View
@@ -41,11 +41,11 @@ class Observer:
 
     def _pass(self, inputs: Inputs, taint: Tensor | None) -> tuple[Tensor, Tensor]:
         logits, pooled = self._reader(inputs)
+        if logits.shape != (rows := count_rows(inputs), self.head.classes):
+            raise ModelError(
+                f"{self.model.name} gave class scores of shape {tuple(logits.shape)} for {rows} "
+                "inputs; the first axis must be the batch, even for one input"
+            )
         if taint is not None:
-            if len(logits) != len(taint):
-                raise ModelError(
-                    f"{self.model.name} gave {len(logits)} results for {len(taint)} inputs; "
-                    "the first axis must be the batch, even for one input"
-                )
             logits = logits + taint.to(logits.device)
         return logits, torch.stack(pooled) if pooled else logits.new_empty(0, len(logits), 0)

@@ -43,11 +43,12 @@ class Pool(BaseModel, frozen=True):
             )
         x = activations if activations.dtype == torch.float32 else activations.float()
         if self.grid:
-            x = (x.flatten(2) @ _averaging(x.shape[2:], self.grid, x.device)).flatten(1)
+            averaging = _averaging(x.shape[2:], self.grid, x.device)
+            x = x.reshape(-1, averaging.shape[0]).mm(averaging).view(x.shape[0], -1)
         else:
             x = _token_mean(x, mask) if x.ndim == 3 else x.clone()
         if spare := -x.shape[1] % width:
-            x = functional.pad(x, (0, spare))
+            x = torch.constant_pad_nd(x, (0, spare))
         return x if x.shape[1] == width else x.unflatten(1, (-1, width)).sum(1)
 
 

@@ -22,8 +22,8 @@ def save(
     path: str | os.PathLike[str], judge: Judge, record: Record, behaviour: dict[str, Tensor]
 ) -> None:
     groups = {
-        "probes": judge.probes.state_dict(),
-        "scorer": judge.scorer.state_dict(),
+        "probes": judge.probes.tensors(),
+        "scorer": judge.scorer.tensors(),
         "canary": behaviour,
         "classes": {"vouched": judge.vouched},
     }

@@ -1,12 +1,20 @@
 """The base of everything that fitting learns."""
 
-from torch import Tensor, nn
+from typing import Self
+
+import torch
+from torch import Tensor
 
 
-class Fitted(nn.Module):
+class Fitted:
     """Named tensors, rebuilt from a file as `cls(**tensors)`."""
 
     def __init__(self, **tensors: Tensor) -> None:
-        super().__init__()
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor.detach().contiguous())
+        self._tensors = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
+        vars(self).update(self._tensors)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(self._tensors)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: tensor.to(device) for name, tensor in self._tensors.items()})

@@ -1,5 +1,6 @@
 """Turn what a file or a caller holds into what a model takes, the same way every time."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeGuard
 
@@ -76,7 +77,7 @@ class Feeder:
         raise failures[0]
 
     def __call__(self, raw: Raw) -> tuple[Inputs, Tensor | None]:
-        """The inputs with NaN and infinity zeroed, and (N, 1): NaN for such rows, 0 for others.
+        """The inputs with NaN and infinity zeroed, and (N, 1): NaN for such rows, else 0; or None.
 
         Zeroing them keeps such a row from spoiling its neighbours, or an embedding's index.
         """
@@ -206,7 +207,10 @@ def _stacked(results: list[Any]) -> Raw:
     return as_raw(results if isinstance(results[0], Image | Tensor) else np.array(results))
 
 
-def _cleaned_floats(x: Tensor) -> tuple[Tensor, Tensor]:
+def _cleaned_floats(x: Tensor) -> tuple[Tensor, Tensor | None]:
+    # On a GPU, waiting for this answer would cost more than the work that it saves.
+    if x.is_cpu and x.dtype == torch.float32 and math.isfinite(x.sum().item()):
+        return x, None
     taint = x.flatten(1).sum(1, keepdim=True, dtype=torch.float32).mul_(0)
     return x.nan_to_num(0, 0, 0), taint
 
@@ -225,6 +229,6 @@ def _cleaned(inputs: Inputs) -> tuple[Inputs, Tensor | None]:
         if value.is_floating_point() and "mask" not in str(name):
             clean, taint = _cleaned_floats(value.reshape(len(value), -1))
             parts[name] = clean.view(value.shape)
-            taints.append(taint)
+            taints += [] if taint is None else [taint]
     total = torch.stack(taints).sum(0) if taints else None
     return parts if isinstance(inputs, dict) else tuple(parts.values()), total

@@ -78,10 +78,12 @@ class TorchModel(Model):
         return tracer.finish(scores), count_rows(inputs)
 
     def tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
-        sites = [parse_layer_name(layer.name) for layer in layers]
-        for path, _, _ in sites:
+        plan = []
+        for layer, reducer in zip(layers, reducers, strict=True):
+            path, call, before = parse_layer_name(layer.name)
             if path not in self._named:
                 raise ModelError(f"{self.name} has no module {path!r}")
+            plan.append((self._named[path], before, (layer, reducer, call)))
         masked = any(layer.tokens for layer in layers)
         check_weights = Watch(self.module, self.name, self._sample).check
 
@@ -89,15 +91,8 @@ class TorchModel(Model):
             check_weights()
             inputs = self._place(inputs)
             mask = self._signature.mask(inputs) if masked else None
-            taps = [
-                _Tap(layer, reducer, call, before, mask)
-                for layer, reducer, (_, call, before) in zip(layers, reducers, sites, strict=True)
-            ]
-            hooks = [
-                (self._named[path], before, tap)
-                for (path, _, before), tap in zip(sites, taps, strict=True)
-            ]
-            return self._forward(inputs, hooks), [tap.result() for tap in taps]
+            hooks = [(part, before, _Tap(*tap, before, mask)) for part, before, tap in plan]
+            return self._forward(inputs, hooks), [tap.result() for _, _, tap in hooks]
 
         return run
 
@@ -117,7 +112,7 @@ class TorchModel(Model):
             ) from error
 
     def _under_autocast(self) -> bool:
-        return torch.is_autocast_enabled(self._sample.device.type)
+        return torch.is_autocast_enabled("cpu" if self._sample.is_cpu else self._sample.device.type)
 
     def _plainly(self) -> ExitStack:
         stack = ExitStack()
@@ -132,6 +127,8 @@ class TorchModel(Model):
     def _place(self, inputs: Any) -> Any:
         """A batch on the model's device, with floats in the model's precision."""
         if isinstance(inputs, Tensor):
+            if inputs.is_cpu and self._sample.is_cpu and inputs.dtype == self._sample.dtype:
+                return inputs
             return inputs.to(self._sample if inputs.is_floating_point() else self._sample.device)
         if isinstance(inputs, dict):
             return {key: self._place(value) for key, value in inputs.items()}
@@ -160,9 +157,13 @@ class _Tap:
         if threading.get_ident() != self._thread:
             return
         self._calls -= 1
-        if self._calls or (part := main_part(given if self._before else given[-1])) is None:
+        if self._calls:
             return
-        activations, mask = padded(part)
+        activations, mask = given if self._before else given[-1], None
+        if not isinstance(activations, Tensor) or activations.is_nested:
+            if (part := main_part(activations)) is None:
+                return
+            activations, mask = padded(part)
         activations = arrange(activations, self._layer)
         if mask is None and self._layer.tokens:
             hidden = given[1].get("src_key_padding_mask")

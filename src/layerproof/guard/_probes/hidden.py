@@ -25,14 +25,18 @@ class HiddenProbes(Probes):
     """Scaled so that, on training rows, a probe's top logit leads by as much as the model's."""
 
     inner_weight: Tensor
-    """(layers, width, hidden)"""
+    """(layers, hidden, width), the order in which one input streams through it fastest."""
     inner_bias: Tensor
     outer_weight: Tensor
     """(layers, hidden, classes). A class with no training rows has logit 0, the others' mean."""
     outer_bias: Tensor
 
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__(**tensors)
+        self._inner = self.inner_weight.mT
+
     def snapshots(self, features: Tensor, logits: Tensor) -> Tensor:
-        hidden = torch.baddbmm(self.inner_bias, features, self.inner_weight).relu_()
+        hidden = torch.baddbmm(self.inner_bias, features, self._inner).relu_()
         probed = torch.baddbmm(self.outer_bias, hidden, self.outer_weight)
         return torch.cat([probed, logits.unsqueeze(0)])
 
@@ -48,7 +52,7 @@ class HiddenProbes(Probes):
         seen = counts.nonzero()[:, 0].to(mean.device)
         inner, inner_bias, outer, outer_bias = _train(training, mean, scale, seen, random, progress)
         probes = cls(
-            inner_weight=inner * scale,
+            inner_weight=(inner * scale).mT,
             inner_bias=inner_bias - mean @ (inner * scale),
             outer_weight=widened(outer - outer.mean(2, keepdim=True), seen, len(counts)),
             outer_bias=widened(outer_bias - outer_bias.mean(2, keepdim=True), seen, len(counts)),

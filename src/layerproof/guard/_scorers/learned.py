@@ -32,11 +32,17 @@ class Learned(Scorer):
     depths = (0.8, 0.7, 0.9)
     learns = True
     weights: Tensor
-    """(layers + 1,), positive, so that more support never lowers the score."""
+    """(layers + 1, 1, 1), positive, so that more support never lowers the score."""
     power: Tensor
-    typical_variance: Tensor
     slopes: Tensor
     offset: Tensor
+    variance: Tensor
+    """Of the model's logits, on a typical training row."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__(**tensors)
+        # It keeps the spread away from 0 where all logits are equal.
+        self._floor = 0.1 * float(self.variance)
 
     @classmethod
     def fixed(cls, training: Recording, options: "FitOptions") -> Self:
@@ -45,16 +51,19 @@ class Learned(Scorer):
         # Among many classes the probes' share of the vote is worth more, and logits that are
         # large all round are no sign of being right.
         share, power = (0.3, 0.5) if logits.shape[1] > MANY_CLASSES else (0.18, 0.0)
+        shares = logits.new_tensor([share / layers] * layers + [1 - share]).view(-1, 1, 1)
+        variance = logits.var(1, correction=0).mean().clamp(min=1e-12)
         return cls(
-            weights=logits.new_tensor([share / layers] * layers + [1 - share]),
+            weights=shares * variance ** (power / 2),
             power=logits.new_tensor(power),
-            typical_variance=logits.var(1).mean().clamp(min=1e-12),
+            variance=variance,
             slopes=logits.new_tensor([0.35, 0.65] if views else [1.0]),
             offset=logits.new_zeros(1),
         )
 
     def log_odds(self, snapshots: Tensor, prediction: Tensor) -> Tensor:
-        return _log_odds(snapshots, prediction, **self._buffers)  # type: ignore[arg-type]
+        parameters = self.weights, self.power, self.slopes, self.offset
+        return _log_odds(snapshots, prediction, self._floor, *parameters)
 
     def refined(self, snapshots: Tensor, prediction: Tensor, right: Tensor) -> Self:
         """Logistic loss on right against wrong, minimised by L-BFGS from the fixed values."""
@@ -62,15 +71,17 @@ class Learned(Scorer):
 
         if min(int(right.sum()), int((~right).sum())) < MIN_MISTAKES:
             return self
-        start = dict(self.named_buffers())
+        start = self.tensors()
         sizes = [start[name].numel() for name in STIFFNESS]
 
         def moved(steps: Tensor) -> dict[str, Tensor]:
-            values = dict(start)
+            values = {}
             for name, step in zip(STIFFNESS, steps.split(sizes), strict=True):
                 positive = name in ("weights", "slopes")
                 step = step.view_as(start[name])
                 values[name] = start[name] * step.exp() if positive else start[name] + step
+            # So that a change of power leaves a typical row's score where it was.
+            values["weights"] *= self.variance ** ((values["power"] - self.power) / 2)
             return values
 
         stiffness = torch.tensor(np.repeat(list(STIFFNESS.values()), sizes)).to(snapshots)
@@ -78,7 +89,7 @@ class Learned(Scorer):
         def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             with torch.enable_grad():
                 steps = snapshots.new_tensor(flat).requires_grad_()
-                scores = _log_odds(snapshots, prediction, **moved(steps))
+                scores = _log_odds(snapshots, prediction, self._floor, **moved(steps))
                 loss = functional.softplus(torch.where(right, -scores, scores)).sum()
                 loss = (loss + (stiffness * steps**2).sum() / 2) / len(right)
                 (gradient,) = torch.autograd.grad(loss, steps)
@@ -86,22 +97,24 @@ class Learned(Scorer):
 
         bounds = np.repeat([(-6, 6), (-1.5, 1.5), (-8, 4), (-20, 20)], sizes, axis=0)
         result = minimize(objective, np.zeros(sum(sizes)), jac=True, bounds=bounds, tol=1e-6)
-        return type(self)(**moved(snapshots.new_tensor(result.x)))
+        return type(self)(variance=self.variance, **moved(snapshots.new_tensor(result.x)))
 
 
 def _log_odds(
     snapshots: Tensor,
     prediction: Tensor,
+    floor: float,
     weights: Tensor,
     power: Tensor,
-    typical_variance: Tensor,
     slopes: Tensor,
     offset: Tensor,
 ) -> Tensor:
-    votes = (weights @ snapshots.flatten(1)).view(snapshots.shape[1:])
-    # The constant keeps the divisor away from 0 where all logits are equal.
-    spread = snapshots[-1].var(1, keepdim=True) / typical_variance + 0.1
-    votes = (votes * spread ** (power * -0.5)).unflatten(0, (-1, len(prediction)))
-    if len(votes) > 1:
-        votes = torch.stack([votes[0], votes.mean(0)])
-    return torch.addmv(offset, log_odds(votes, prediction).T, slopes)
+    """Written for few operations: at batch 1, each costs as much as the arithmetic of all."""
+    logits = snapshots[-1]
+    # The third result is 1 / sqrt(variance + floor).
+    steepness = torch.native_layer_norm(logits, logits.shape[1:], None, None, floor)[2]
+    votes = (weights * snapshots).sum(0) * steepness.pow(power)
+    if votes.shape[0] == prediction.shape[0]:
+        return torch.addcmul(offset, log_odds(votes, prediction), slopes)
+    views = votes.unflatten(0, (-1, prediction.shape[0]))
+    return offset + slopes @ log_odds(torch.stack([views[0], views.mean(0)]), prediction)
