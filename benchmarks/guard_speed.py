@@ -30,7 +30,7 @@ def ratio(name: str, ours: Callable[[], object], bare: Callable[[], object], pai
 
 
 def bare_pass(model: torch.nn.Module, x: torch.Tensor) -> Callable[[], None]:
-    """The model alone, on tensors that are already in memory, in its fastest mode."""
+    """The model alone, on tensors that are already in memory, in inference mode."""
     batches = x.split(64)
 
     def run() -> None:
@@ -39,6 +39,13 @@ def bare_pass(model: torch.nn.Module, x: torch.Tensor) -> Callable[[], None]:
                 model(batch)
 
     return run
+
+
+def calls(name: str, guard: lp.Guard, model: torch.nn.Module, x: torch.Tensor, pairs: int) -> None:
+    """The guard feeds a CNN channels-last. The second ratio gives the bare model that gain too."""
+    ratio(name, lambda: guard(x), bare_pass(model, x), pairs)
+    x = x.contiguous(memory_format=torch.channels_last)
+    ratio(f"{name}, both channels-last", lambda: guard(x), bare_pass(model, x), pairs)
 
 
 def resnet20(data: Path, jobs: list[str]) -> None:
@@ -50,9 +57,8 @@ def resnet20(data: Path, jobs: list[str]) -> None:
 
     guard = fit()
     if "call" in jobs:
-        for size, pairs in ((1, 3000), (64, 300)):
-            x = test[:size]
-            ratio(f"ResNet-20, batch {size}", lambda x=x: guard(x), bare_pass(model, x), pairs)
+        for size, pairs in ((1, 2000), (64, 150)):
+            calls(f"ResNet-20, batch {size}", guard, model, test[:size], pairs)
     if "fit" in jobs:
         x = torch.cat([cifar_tensors(path)[0] for path in (subject.train, subject.calibration)])
         ratio("ResNet-20, fit from Parquet", fit, bare_pass(model, x), 3)
@@ -74,10 +80,8 @@ def resnet50(data: Path, jobs: list[str]) -> None:
     guard = fit()
     x = torch.cat([model.processor(b.inputs) for f in folders for b in open_data(f).batches(64)])
     if "call" in jobs:
-        for size, pairs in ((1, 400), (64, 16)):
-            batch = x[:size]
-            bare = bare_pass(model.module, batch)
-            ratio(f"ResNet-50, batch {size}", lambda batch=batch: guard(batch), bare, pairs)
+        for size, pairs in ((1, 200), (64, 6)):
+            calls(f"ResNet-50, batch {size}", guard, model.module, x[:size], pairs)
     if "fit" in jobs:
         ratio("ResNet-50, fit from folders", fit, bare_pass(model.module, x), 1)
     if "score" in jobs:

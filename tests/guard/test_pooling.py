@@ -16,7 +16,8 @@ def pool_of(*shape, tokens=False):
 def test_a_grid_is_adaptive_average_pooling(channels, height, width):
     pool, x = pool_of(channels, height, width), torch.rand(2, channels, height, width)
     expected = functional.adaptive_avg_pool2d(x, pool.grid).flatten(1)
-    assert torch.allclose(pool.reduce(pool.width, x, None), expected, atol=1e-6)
+    for stored in (x, x.contiguous(memory_format=torch.channels_last)):
+        assert torch.allclose(pool.reduce(pool.width, stored, None), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(2048, 7, 7), (5000,), (3, 3000), (8, 5, 6, 7)])

@@ -42,7 +42,9 @@ class Pool(BaseModel, frozen=True):
                 f"{self.layer.shape[0]} at first; name layers whose width does not vary"
             )
         x = activations if activations.dtype == torch.float32 else activations.float()
-        if self.grid:
+        if x.ndim == 4 and x.stride(1) == 1:  # Channels last, where torch's own pooling is quick.
+            x = functional.adaptive_avg_pool2d(x, (self.grid[0], self.grid[1])).flatten(1)
+        elif self.grid:
             averaging = _averaging(x.shape[2:], self.grid, x.device)
             x = x.reshape(-1, averaging.shape[0]).mm(averaging).view(x.shape[0], -1)
         else:
@@ -55,12 +57,11 @@ class Pool(BaseModel, frozen=True):
 @lru_cache(maxsize=64)
 def _averaging(positions: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
     """Adaptive average pooling as a matrix (positions, cells), which multiplies much faster."""
-    axes = (
-        functional.adaptive_avg_pool1d(torch.eye(size, dtype=torch.float32), cells)
-        if size <= 1024
-        else functional.one_hot(torch.arange(size) * cells // size).float() * cells / size
-        for size, cells in zip(positions, grid, strict=True)
-    )
+    axes = []
+    for size, cells in zip(positions, grid, strict=True):
+        place, cell = torch.arange(size)[:, None], torch.arange(cells)
+        inside = (place >= cell * size // cells) & (place * cells < (cell + 1) * size)
+        axes.append(inside.float() / inside.sum(0))
     return reduce(torch.kron, axes).to(device)
 
 

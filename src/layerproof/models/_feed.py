@@ -24,6 +24,7 @@ from layerproof.errors import DataError, LayerproofError, describe
 from layerproof.models._layers import Structure
 from layerproof.models._model import Model
 
+CPU = torch.device("cpu")
 LAYOUTS = ("channels_first", "channels_last", "plane", "flat")
 NOT_IMAGES = "--resize, --crop, --mean and --std apply to images; these are none"
 
@@ -41,6 +42,8 @@ class InputForm(BaseModel, frozen=True):
     """Raw images were 8-bit or floats in [0, 1], so either can stand for the other."""
     shape: tuple[int, ...] | None = None
     """Of one input, where the model takes a single tensor."""
+    interleaved: bool = False
+    """On a CPU, images go in torch's channels-last memory format, in which the model is faster."""
 
 
 class Feeder:
@@ -66,7 +69,10 @@ class Feeder:
                 failures.append(error)
                 continue
             if isinstance(inputs, Tensor):
-                form = form.model_copy(update={"shape": tuple(inputs.shape[1:])})
+                faster = _float_images(inputs) and inputs.ndim == 4
+                faster = faster and model.suits_channels_last(inputs[[0, -1]])
+                found = {"shape": tuple(inputs.shape[1:]), "interleaved": faster}
+                form = form.model_copy(update=found)
                 if unit_range and not (
                     form.images or form.integers or transform or model.processor
                 ):
@@ -87,6 +93,8 @@ class Feeder:
                 inputs = self._integers(inputs) if inputs.is_floating_point() else inputs.long()
             elif not inputs.is_floating_point():
                 inputs = inputs.float()
+            if self.form.interleaved and inputs.ndim == 4 and self._model.device == CPU:
+                inputs = inputs.contiguous(memory_format=torch.channels_last)
         return inputs, taint
 
     def check_scale(self, raw: Raw) -> None:

@@ -53,6 +53,10 @@ class Model(ABC):
     def examples(self) -> list[Raw]:
         """Guesses at a batch that the model takes, for when there is no data."""
 
+    def suits_channels_last(self, images: Tensor) -> bool:
+        """Whether storing a batch (N, C, H, W) pixel by pixel saves time, and changes no result."""
+        return False
+
     def inspect(self, inputs: Inputs) -> Structure:
         """The model's structure, as seen on the first rows of this batch."""
         flows = []

@@ -19,6 +19,9 @@ from layerproof.models._torch_call import Signature
 from layerproof.models._torch_trace import Tracer, parse_layer_name
 from layerproof.models._weights import Watch, fingerprint, named_weights
 
+DEEP_CNN = 8
+"""Convolutions."""
+
 _eager_lock = threading.RLock()
 
 
@@ -68,6 +71,19 @@ class TorchModel(Model):
             if isinstance(part, nn.Linear):
                 return [torch.rand(2, part.in_features), torch.rand(2, 8, part.in_features)]
         return []
+
+    def suits_channels_last(self, images: Tensor) -> bool:
+        """A deep CNN on a CPU otherwise reorders its activations around every convolution."""
+        convolutions = sum(isinstance(part, nn.Conv2d) for part in self._modules)
+        if convolutions < DEEP_CNN or not self._sample.is_cpu:
+            return False
+        images = self._place(images)
+        usual = self._forward(images, [])
+        try:
+            other = self._forward(images.contiguous(memory_format=torch.channels_last), [])
+        except ModelError:  # As `view` does on such a tensor.
+            return False
+        return bool((other - usual).norm() <= 1e-5 * usual.norm())
 
     def trace(self, inputs: Inputs) -> tuple[Dataflow, int]:
         inputs = self._place(inputs)
