@@ -11,11 +11,9 @@ import torch
 from subjects import cifar, cifar_tensors, parser
 
 import layerproof as lp
-from layerproof.guard import FitOptions
-from layerproof.guard._calibrate import calibrate
+from layerproof.guard._calibrate import Calibration
 from layerproof.guard._certify import Request
 from layerproof.guard._recording import Observations
-from layerproof.guard._repeats import Repeats
 
 TRIALS = 200
 
@@ -42,12 +40,10 @@ def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float) 
     coverages, exceeded, refused, verdicts = [], 0, 0, {}
     for seed in range(TRIALS):
         draw = Draw(population, np.random.default_rng(seed).integers(size, size=rows))
-        options, request = FitOptions(allow_repeats=True, seed=seed), Request(rate, {})
-        shares = np.full(count, 1 / count)
+        fresh, shares = np.zeros(rows, bool), np.full(count, 1 / count)
+        calibration = Calibration(guard._judge, draw, fresh, shares, guard.classes, seed, 0)
         try:
-            result = calibrate(
-                guard._judge, draw, Repeats(), request, shares, guard.classes, options
-            )
+            result = calibration._attempt(Request(rate, {}))
         except lp.CertificationError:
             refused += 1
             coverages.append(0)
@@ -56,7 +52,7 @@ def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float) 
         if judge.scorer not in verdicts:
             verdicts = {judge.scorer: judge(population.logits, population.features, size)}
         verdict = verdicts[judge.scorer]
-        accepted = verdict.eligible & (verdict.score.double() >= judge.threshold)
+        accepted = verdict.eligible & (verdict.log_odds.double() >= judge.bar)
         exceeded += int((verdict.prediction != population.labels)[accepted].double().mean() > rate)
         coverages.append(float(accepted.double().mean()))
     return f"{exceeded / TRIALS:.1%} | {refused / TRIALS:.1%} | {statistics.median(coverages):.1%}"

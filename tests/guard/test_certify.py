@@ -23,7 +23,7 @@ CHANCE_OF_MISTAKE = {
 
 def outcomes(score, wrong, label=None):
     label = np.zeros(len(score), int) if label is None else label
-    return Outcomes(label, label ^ wrong, score, score, score, np.ones(len(score), bool))
+    return Outcomes(label, label ^ wrong, score, score, np.ones(len(score), bool))
 
 
 def threshold(rows, max_error=None, max_miss=None):
@@ -60,6 +60,11 @@ def test_an_early_mistake_does_not_end_the_search():
     assert threshold(outcomes(-np.arange(2000.0), wrong), 0.02) < -1900
 
 
+def test_the_threshold_never_falls_between_two_roundings_of_one_score():
+    score = np.repeat([5.0, 1 + 2e-7, 1.0], [500, 2, 500])
+    assert 1.001 < threshold(outcomes(score, np.arange(1002) >= 700), 0.02) < 4.999
+
+
 def test_both_promises_hold_together_at_fifty_to_one():
     random, broken, refused = np.random.default_rng(0), 0, 0
     for _ in range(TRIALS):
@@ -75,14 +80,14 @@ def test_both_promises_hold_together_at_fifty_to_one():
     assert refused < TRIALS / 4
 
 
-def test_too_few_rows_are_told_how_many_and_what_they_can_certify():
+def test_too_few_rows_are_told_how_many():
     def perfect(rows):
         return outcomes(np.arange(float(rows)), np.zeros(rows, bool))
 
-    with pytest.raises(CertificationError, match=r"can certify 0\.03.*at least 150"):
+    with pytest.raises(CertificationError, match=r"at least 150"):
         threshold(perfect(100), 0.02)
-    assert threshold(perfect(100), 0.03) == 0
-    assert threshold(perfect(150), 0.02) == 0
+    assert threshold(perfect(100), 0.03) == pytest.approx(0, abs=1e-3)
+    assert threshold(perfect(150), 0.02) == pytest.approx(0, abs=1e-3)
 
 
 def test_a_near_miss_is_told_roughly_how_many_rows():

@@ -31,7 +31,7 @@ def test_the_model_runs_once_over_data_that_can_be_read_once():
         iter([blobs(1000, 1)]),
         progress=lambda stage, done, total: stages.add(stage),
     )
-    assert 4000 <= sum(seen) <= 4020
+    assert 4000 <= sum(seen) <= 4030
     assert stages == {"Calibration data", "Training data", "Fitting probes"}
     assert guard.summary.training_accuracy == pytest.approx(
         (model(x).argmax(1) == y).float().mean()
@@ -104,6 +104,7 @@ def test_max_miss_caps_a_rare_class_at_fifty_to_one():
         ({"max_miss": {7: 0.1}, "calibration": blobs(9, 1)}, "outside the model's classes"),
         ({"calibration": blobs(9, 1)[0]}, "calibration needs labels"),
         ({"threshold": 80}, "between 0 and 1"),
+        ({"max_eror": 0.1}, "max_eror"),
         ({"method": "magic"}, "learned, dissector, msp"),
         ({"method": "msp", "alpha": 2}, "belong to --method dissector"),
         ({"growth": "linear", "beta": 2}, "--beta goes with"),

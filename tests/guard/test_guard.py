@@ -1,3 +1,4 @@
+import pyarrow as pa
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
@@ -87,3 +88,22 @@ def test_evaluation_agrees_with_a_direct_count(guard):
         for at in range(3)
     ]
     assert result.warnings == ()
+
+
+def frame(x, order="abcdef", **others):
+    return pa.table({**others, **{name: x[:, "abcdef".index(name)].numpy() for name in order}})
+
+
+def test_a_data_frames_columns_are_found_by_name(model):
+    (x, y), (held_out, labels) = blobs(300, 0), blobs(500, 1)
+    guard = lp.Guard.fit(
+        model,
+        frame(x, id=range(300)),
+        frame(held_out, "fedcba", target=labels.numpy()),
+        columns=lp.Columns(label="target"),
+    )
+    shuffled = frame(x, "bacdfe", note=["?"] * 300)
+    assert torch.equal(guard(shuffled).score, guard(x).score)
+    assert guard.evaluate((shuffled, y)) == guard.evaluate((x, y))
+    with pytest.raises(lp.LayerproofError, match="no column 'f'"):
+        guard(frame(x, "abcde"))

@@ -76,3 +76,28 @@ def test_stored_preprocessing_is_applied_and_not_applied_twice(digits_model, dig
     assert torch.allclose(guard(x[:, None] / 255).logits, expected, atol=1e-3)
     with pytest.raises(lp.LayerproofError, match=r"far outside \[0, 1\]"):
         guard((x[:, None] / 255 - 0.4) / 0.2)
+
+
+def test_a_changed_transform_is_noticed_beside_one_large_feature(model, path):
+    (x, y), mean = blobs(200, 0), torch.tensor([0, 0, 0, 0, 0, 2000])
+    lp.Guard.fit(model, (x + mean, y), transform=lambda x: x - mean, method="msp").save(path)
+    with pytest.raises(lp.LayerproofError, match="the transform gives other results"):
+        lp.Guard.load(path, model, transform=lambda x: (x - mean)[:, [1, 0, 2, 3, 4, 5]])
+
+
+def test_a_changed_transform_of_dict_batches_is_noticed(model, path):
+    x, y = blobs(200, 0)
+    lp.Guard.fit(model, ({"a": x}, y), transform=lambda batch: batch["a"], method="msp").save(path)
+    assert lp.Guard.load(path, model, transform=lambda b: b["a"])({"a": x}).accepted.any()
+    with pytest.raises(lp.LayerproofError, match="the transform gives other results"):
+        lp.Guard.load(path, model, transform=lambda batch: -batch["a"])
+
+
+def test_a_random_transform_is_known_by_its_name(model, path):
+    def jitter(x):
+        return x + 0.1 * torch.randn_like(x)
+
+    lp.Guard.fit(model, blobs(200, 0), transform=jitter, method="msp").save(path)
+    assert lp.Guard.load(path, model, transform=jitter).summary.method == "msp"
+    with pytest.raises(lp.LayerproofError, match="transform jitter, not neg"):
+        lp.Guard.load(path, model, transform=torch.neg)

@@ -42,6 +42,6 @@ def main(arguments: list[str] | None = None) -> None:
     logging.getLogger("layerproof").addHandler(logging.NullHandler())
     try:
         app(arguments, prog_name="layerproof")
-    except LayerproofError as error:
+    except (LayerproofError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

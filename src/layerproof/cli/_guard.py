@@ -38,7 +38,8 @@ def fit(
         Option(metavar="CLASS=RATE", help="Cap the share of a class accepted as another class."),
     ] = None,
     threshold: Annotated[
-        float | None, Option(help="Accept from this score up, and promise nothing.")
+        float | None,
+        Option(help="Accept from this score up, promising nothing: a PVscore, or else log-odds."),
     ] = None,
     method: Annotated[
         str | None,

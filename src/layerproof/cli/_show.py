@@ -1,5 +1,6 @@
 """A guard's results in words and tables."""
 
+import math
 from typing import TYPE_CHECKING
 
 from layerproof.cli._terminal import percent, say, table
@@ -14,7 +15,8 @@ def show_fit(guard: "Guard") -> None:
     summary, evaluation = guard.summary, guard.summary.evaluation
     say(*(f"WARNING: {warning}" for warning in evaluation.warnings), promise(guard), "")
     accuracy = summary.training_accuracy
-    units = "PVscore" if summary.method == "dissector" else "log-odds"
+    chance = (1 + math.tanh(summary.threshold / 2)) / 2
+    units = "PVscore" if summary.method == "dissector" else f"log-odds, or p = {chance:.4g}"
     say(
         f"Method {summary.method}"
         + (f", on layers {', '.join(summary.layers)}" if summary.layers else "")

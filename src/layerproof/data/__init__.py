@@ -4,7 +4,7 @@ from layerproof.data._classes import Classes
 from layerproof.data._dataset import Batch, Columns, Dataset
 from layerproof.data._images import Preprocessing, is_images, prepare_images, to_pil
 from layerproof.data._open import open_data
-from layerproof.data._raw import Inputs, Raw, as_raw, count_rows, take
+from layerproof.data._raw import Inputs, Raw, as_raw, count_rows, is_frame, take
 
 __all__ = [
     "Batch",
@@ -16,6 +16,7 @@ __all__ = [
     "Raw",
     "as_raw",
     "count_rows",
+    "is_frame",
     "is_images",
     "open_data",
     "prepare_images",

@@ -7,7 +7,10 @@ from typing import Any
 from layerproof.data._arrays import ArrayFile
 from layerproof.data._dataset import Columns, Dataset, reading
 from layerproof.data._folder import ImageFolder
+from layerproof.data._frames import from_frame
+from layerproof.data._labels import as_labels
 from layerproof.data._memory import from_memory
+from layerproof.data._raw import is_frame
 from layerproof.errors import DataError
 
 TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
@@ -26,6 +29,10 @@ def open_data(
     name = os.fsdecode(data) if is_path else name
     with reading(name):
         dataset = _from_path(name, columns or Columns(), stored) if is_path else None
+        x, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+        if is_frame(x):
+            labels = None if y is None else as_labels(y)
+            dataset = from_frame(x, labels, name, columns or Columns(), stored=stored)
         dataset = dataset or from_memory(data, name)
         if dataset.rows == 0:
             raise DataError("there are no rows")

@@ -26,8 +26,9 @@ FEW_COLUMNS = 8
 
 
 class ParquetTable(Dataset):
-    def __init__(self, path: Path, name: str, wanted: Columns, *, stored: bool) -> None:
-        self.name, self._path = name, path
+    def __init__(self, source: Any, name: str, wanted: Columns, *, stored: bool) -> None:
+        """`source` is a path, or an Arrow buffer."""
+        self.name, self._source = name, source
         with self._open() as file:
             schema, self.rows = file.schema_arrow, file.metadata.num_rows
         table = [Column(field.name, _kind(field.type), str(field.type)) for field in schema]
@@ -100,7 +101,10 @@ class ParquetTable(Dataset):
     @contextmanager
     def _open(self, metadata: Any = None) -> Iterator[Any]:
         # With a buffer and no read-ahead, Arrow holds a page of each column, not a row group.
-        with pa.OSFile(str(self._path)) as file:
+        source = self._source
+        with (
+            pa.OSFile(str(source)) if isinstance(source, Path) else pa.BufferReader(source) as file
+        ):
             yield pq.ParquetFile(file, metadata=metadata, buffer_size=2**16, pre_buffer=False)
 
 

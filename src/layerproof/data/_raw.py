@@ -23,6 +23,8 @@ def as_raw(x: Any) -> Raw:
     """One batch as a user passes it, in one of the forms of `Raw`. Labels in a dict are dropped."""
     if isinstance(x, Tensor):
         return x
+    if is_frame(x):
+        raise DataError("a data frame cannot be one of a loader's batches; pass it whole")
     if isinstance(x, str | Image):
         x = [x]
     if isinstance(x, Mapping):
@@ -36,6 +38,10 @@ def as_raw(x: Any) -> Raw:
         if isinstance(x, tuple) and all(hasattr(item, "__array__") for item in x):
             return _aligned(dict(enumerate(map(as_raw, x))))
     return _from_array(x)
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "__arrow_c_stream__")
 
 
 def count_rows(inputs: Raw) -> int:

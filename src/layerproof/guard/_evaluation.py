@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from layerproof.data import Classes
+from layerproof.errors import DataError
 from layerproof.guard._outcomes import Outcomes
 from layerproof.stats import auroc, lower_bound, risk_curve
 
@@ -48,8 +49,12 @@ class Evaluation(BaseModel, frozen=True):
     classes: tuple[ClassResult, ...]
 
 
-def evaluate(rows: Outcomes, threshold: float, classes: Classes, skipped: int) -> Evaluation:
-    accepted, right = rows.eligible & (rows.score >= threshold), rows.right
+def evaluate(rows: Outcomes, bar: float, classes: Classes, unreadable: int = 0) -> Evaluation:
+    finite = rows.log_odds > -np.inf
+    if not finite.any():
+        raise DataError("no row is both readable and finite")
+    rows, skipped = rows[finite], unreadable + int((~finite).sum())
+    accepted, right = rows.accepted(bar), rows.right
     total, taken, missed = (
         np.bincount(rows.label[chosen], minlength=classes.count).tolist()
         for chosen in (slice(None), accepted, accepted & ~right)

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from layerproof.data import Classes, open_data
-from layerproof.errors import DataError, LayerproofError, ModelError
-from layerproof.guard._calibrate import Calibrated, calibrate, judged
-from layerproof.guard._canary import choose_canary, stable_behaviour
+from layerproof.errors import CertificationError, DataError, LayerproofError, ModelError
+from layerproof.guard._calibrate import Calibrated, Calibration, judged
+from layerproof.guard._canary import Canary
 from layerproof.guard._certify import Request
 from layerproof.guard._evaluation import evaluate
+from layerproof.guard._independence import batch_noise
 from layerproof.guard._judge import Judge
 from layerproof.guard._observer import Observer
 from layerproof.guard._options import FitOptions
@@ -43,31 +45,43 @@ def fit(
     )
     if len(request.max_miss) < len(options.max_miss):
         raise LayerproofError("--max-miss names one class twice")
-    repeats = Repeats()
+    repeats, notes = Repeats(), list[str]()
+    with blaming(streams[-1].dataset.name):
+        noise = batch_noise(observer, streams[-1].example()) if request else 0.0
     with _record(observer, classes, streams, repeats) as (training, calibration):
         accuracy = measured_accuracy(training, classes)
+        if calibration and request:
+            repeats.refuse_overlap(calibration.name, by_chance=options.allow_repeats)
         counts = training.class_counts()
         judge = _first_judge(training, counts, options)
         if calibration is None:
-            result = Calibrated(judge, None, judged(training, judge), 0, ())
+            result = Calibrated(judge, None, judged(training, judge), 0)
         else:
+            stale, notes = repeats.stale()
+            if options.allow_repeats:
+                stale, notes = np.zeros_like(stale), []
             shares = (counts / counts.sum()).double().numpy()
-            result = calibrate(judge, calibration, repeats, request, shares, classes, options)
-    measured = calibration or training
+            rows = Calibration(judge, calibration, stale, shares, classes, options.seed, noise)
+            try:
+                result = rows.run(request)
+            except CertificationError as error:
+                raise CertificationError(" ".join([str(error), *notes])) from None
+    bar, measured = result.judge.bar, calibration or training
+    threshold = judge.scorer.score(torch.tensor(bar, dtype=torch.float64)).item()
     summary = Summary(
         method=options.chosen_method,
         layers=judge.layers[:-1],
         views=tuple(view.name for view in observer.views),
-        threshold=result.judge.threshold,
+        threshold=threshold if options.threshold is None else options.threshold,
         guarantee=result.guarantee,
         training_rows=training.rows,
         training_accuracy=accuracy,
         calibration_rows=calibration.rows if calibration else 0,
         learning_rows=result.learning_rows,
-        evaluation=evaluate(result.outcomes, result.judge.threshold, classes, measured.skipped),
-        notes=(*_notes(training, judge), *result.notes),
+        evaluation=evaluate(result.outcomes, bar, classes, measured.skipped),
+        notes=(*_notes(training, judge), *notes),
     )
-    canary = choose_canary(streams[0].example())
+    canary = Canary.like(streams[0].example(), observer.feeder.form.integers)
     record = Record(
         fingerprint=model.fingerprint(),
         form=observer.feeder.form,
@@ -77,14 +91,17 @@ def fit(
         class_names=classes.names,
         columns=next((s.dataset.columns for s in streams[::-1] if s.dataset.columns), None),
         canary=canary,
+        bar=bar,
         summary=summary,
     )
-    return observer, result.judge, record, stable_behaviour(observer, canary)
+    return observer, result.judge, record, canary.stable_behaviour(observer)
 
 
 def _open(train: object, options: FitOptions) -> list[Stream]:
     """The training data and, if there is any, the calibration data with the same features."""
-    training = open_data(train, options.columns, name="the training data")
+    # A named label column may be in the calibration data alone, which must have it.
+    lenient = options.calibration is not None and options.columns.label is not None
+    training = open_data(train, options.columns, name="the training data", stored=lenient)
     streams = [Stream(training, options.batch_size, "Training data", options.progress)]
     if options.calibration is not None:
         columns = options.columns
@@ -106,7 +123,7 @@ def _observer(model: Model, training: Stream, options: FitOptions) -> Observer:
     transform = None if options.transform is None else resolve_function(options.transform)
     feeder, structure = Feeder.find(model, training.example(), options.preprocessing, transform)
     depths = SCORERS[options.chosen_method].depths
-    named = [options.layers] if isinstance(options.layers, str) else options.layers
+    named = [options.layers] if isinstance(options.layers, str) else list(map(str, options.layers))
     layers = structure.named(named) if named else structure.at_depths(depths)
     if depths and not layers:
         raise ModelError(
@@ -126,7 +143,9 @@ def _record(
             readable_labels(stream.first, classes, stream.dataset.name)
     with ExitStack() as stack:
         training, *held_out = (
-            stack.enter_context(Recording(observer, classes, stream.dataset.name, views=place > 0))
+            stack.enter_context(
+                Recording(observer, classes, stream.dataset.name, held_out=place > 0)
+            )
             for place, stream in enumerate(streams)
         )
         for calibration in held_out:
@@ -142,12 +161,13 @@ def _record(
 def _first_judge(training: Recording, counts: Tensor, options: FitOptions) -> Judge:
     """The judge that the training data alone gives."""
     method = SCORERS[options.chosen_method]
+    scorer = method.fixed(training, options)
     return Judge(
         method.probes.fit(training, options.seed, options.progress),
-        method.fixed(training, options),
+        scorer,
         torch.ones_like(counts, dtype=torch.bool) if options.allow_unseen else counts > 0,
         (*(pool.layer.name for pool in training.observer.pools), "output"),
-        method.even_odds if options.threshold is None else float(options.threshold),
+        0.0 if options.threshold is None else scorer.bar(float(options.threshold)),
     )
 
 

@@ -8,7 +8,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from layerproof.data import Batch, Classes, Columns, Preprocessing, as_raw, count_rows, open_data
+from layerproof.data import (
+    Batch,
+    Classes,
+    Columns,
+    Preprocessing,
+    Raw,
+    as_raw,
+    count_rows,
+    is_frame,
+    open_data,
+)
 from layerproof.errors import DataError
 from layerproof.guard import _storage
 from layerproof.guard._evaluation import Evaluation, evaluate
@@ -45,7 +55,7 @@ class Guard:
 
         Data is a path, `(x, y)`, a torch Dataset or a loader. `train` needs no labels.
         """
-        checked = FitOptions(calibration=calibration, **options)
+        checked = FitOptions.of(calibration=calibration, **options)
         with torch.inference_mode(False), torch.no_grad():
             guard = cls(*fit(load_model(model), train, checked))
         for warning in guard.summary.evaluation.warnings:
@@ -93,7 +103,7 @@ class Guard:
 
     def __call__(self, x: Any) -> Verdict:
         """Judge one batch, given in the same form as the data at fit time."""
-        raw = as_raw(x)
+        raw = as_raw(x) if isinstance(x, Tensor) or not is_frame(x) else self._features_of(x)
         with torch.no_grad():
             if not (rows := count_rows(raw)):
                 return self._judge.nothing()
@@ -131,11 +141,17 @@ class Guard:
                 yield verdict, readable_labels(batch, self._classes, name)
 
         outcomes = Outcomes.of(labelled())
-        finite = outcomes.log_odds > -torch.inf
-        if not finite.any():
-            raise DataError(f"{name}: no row is both readable and finite")
-        skipped = unreadable + int((~finite).sum())
-        return evaluate(outcomes[finite], self.threshold, self._classes, skipped)
+        with blaming(name):
+            return evaluate(outcomes, self._judge.bar, self._classes, unreadable)
+
+    def _features_of(self, frame: Any) -> Raw:
+        """A data frame as one batch, with its columns in the order of fit time."""
+        if not len(frame):
+            return []
+        batch, *others = self._open(frame, None, len(frame), no_progress)
+        if batch.faults or others:
+            raise DataError("this frame has empty inputs or too many rows; use guard.score on it")
+        return batch.inputs
 
     def _open(self, data: Any, given: Columns | None, size: int, progress: Progress) -> Stream:
         stored, overrides = self._record.columns, given or Columns()

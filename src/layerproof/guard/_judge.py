@@ -19,11 +19,16 @@ class Judge:
         scorer: Scorer,
         vouched: Tensor,
         layers: tuple[str, ...],
-        threshold: float,
+        bar: float,
     ) -> None:
         self.probes, self.scorer, self.vouched, self.layers = probes, scorer, vouched, layers
-        self.threshold = threshold
+        self.bar = bar
+        """The threshold in log-odds, which tell apart scores that have saturated."""
         self._device: torch.device | None = None
+
+    def but(self, scorer: Scorer | None = None, bar: float | None = None) -> "Judge":
+        bar = self.bar if bar is None else bar
+        return Judge(self.probes, scorer or self.scorer, self.vouched, self.layers, bar)
 
     def __call__(self, logits: Tensor, features: Tensor, rows: int) -> Verdict:
         if logits.device != self._device:
@@ -34,7 +39,7 @@ class Judge:
         odds = self.scorer.log_odds(snapshots, prediction.unsqueeze(1))
         odds = odds.nan_to_num(-math.inf, -math.inf, -math.inf)
         score = self.scorer.score(odds)
-        accepted = score >= self._bars.index_select(0, prediction)
+        accepted = odds >= self._bars.index_select(0, prediction)
         return Verdict(own, prediction, score, accepted, odds, self.layers, snapshots, self.vouched)
 
     def nothing(self) -> Verdict:
@@ -47,10 +52,7 @@ class Judge:
     def _move(self, device: torch.device) -> None:
         self.probes, self.scorer = self.probes.to(device), self.scorer.to(device)
         self.vouched = self.vouched.to(device)
-        # One comparison makes all three checks: no score reaches infinity, and the bar is above
-        # the score of an input that is not finite.
-        lowest = self.scorer.score(torch.tensor(-math.inf, dtype=torch.float64)).item()
-        bar = max(self.threshold, math.nextafter(lowest, math.inf))
-        self._bars = torch.full_like(self.vouched, bar, dtype=torch.float64)
-        self._bars[~self.vouched] = math.inf
+        # One comparison makes all three checks: the bar is finite, and no odds reach infinity.
+        bars = torch.full_like(self.vouched, self.bar, dtype=torch.float64)
+        self._bars = bars.masked_fill(~self.vouched, math.inf)
         self._device = device

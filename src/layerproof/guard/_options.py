@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from layerproof.data import Columns, Preprocessing
 from layerproof.errors import LayerproofError
@@ -49,6 +49,14 @@ class FitOptions:
     batch_size: int = BATCH_SIZE
     seed: int = 0
     progress: Progress = no_progress
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From a caller's keywords, where None stands for the default."""
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except (AttributeError, TypeError) as error:
+            raise LayerproofError(f"an option is unknown or of the wrong type ({error})") from error
 
     @property
     def chosen_method(self) -> str:

@@ -16,8 +16,7 @@ from layerproof.guard._verdict import Verdict
 class Outcomes:
     label: NDArray[np.int64]
     prediction: NDArray[np.int64]
-    score: NDArray[np.floating]
-    log_odds: NDArray[np.floating]
+    log_odds: NDArray[np.float64]
     msp: NDArray[np.floating]
     """The top softmax value, as log-odds."""
     eligible: NDArray[np.bool_]
@@ -28,8 +27,8 @@ class Outcomes:
         """From verdicts with their labels."""
         columns: list[list[NDArray[np.generic]]] = [[] for _ in fields(cls)]
         for verdict, labels in judged:
-            msp = log_odds(verdict.logits, verdict.prediction[:, None]).nan_to_num(-np.inf)
-            parts = labels, verdict.prediction, verdict.score.double(), verdict.log_odds, msp
+            msp = log_odds(verdict.logits, verdict.prediction[:, None]).nan_to_num()
+            parts = labels, verdict.prediction, verdict.log_odds.double(), msp
             for column, part in zip(columns, (*parts, verdict.eligible), strict=True):
                 column.append(part.numpy(force=True).copy())
         return cls(*map(np.concatenate, columns))  # type: ignore[arg-type]
@@ -37,6 +36,9 @@ class Outcomes:
     @property
     def right(self) -> NDArray[np.bool_]:
         return np.asarray(self.label == self.prediction)
+
+    def accepted(self, bar: float) -> NDArray[np.bool_]:
+        return self.eligible & (self.log_odds >= bar)
 
     def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from layerproof.data import Columns
+from layerproof.guard._canary import Canary
 from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._pooling import Pool
 from layerproof.models import Head, InputForm
@@ -48,6 +49,7 @@ class Record(BaseModel, frozen=True):
     pools: tuple[Pool, ...]
     class_names: tuple[str, ...] | None
     columns: Columns | None
-    canary: tuple[int, ...] | str | None
-    """The kind of made-up input on which the stored behaviour was measured."""
+    canary: Canary
+    bar: float
+    """The threshold, in log-odds."""
     summary: Summary

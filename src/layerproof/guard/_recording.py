@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from layerproof.data import Batch, Classes, Inputs
+from layerproof.data import Batch, Classes, Raw
 from layerproof.errors import DataError
 from layerproof.guard._observer import Observer
 from layerproof.guard._spool import Spool
@@ -24,28 +24,35 @@ class Observations:
 
 
 class Recording(Spool):
-    """Each usable row's label, logits and pooled features."""
+    """Each row's label, logits and pooled features.
 
-    def __init__(self, observer: Observer, classes: Classes, name: str, *, views: bool) -> None:
+    Training leaves out rows that are not finite. Held-out rows are all kept, and seen in every
+    view: which of them count is for the judge to say, exactly as it will later.
+    """
+
+    def __init__(self, observer: Observer, classes: Classes, name: str, *, held_out: bool) -> None:
         self.name, self.observer, self._classes = name, observer, classes
-        self.passes = 1 + (len(observer.views) if views else 0)
+        self._held_out = held_out
+        self.passes = 1 + (len(observer.views) if held_out else 0)
         self.confusion: Counter[tuple[int, int]] = Counter()
         """How many rows had each (label, prediction)."""
         self.labelled = False
         self.skipped = 0
-        """Rows that were unreadable or not finite, which any guard rejects."""
+        """Rows that were not kept."""
         per_pass = classes.count + len(observer.pools) * observer.width
         super().__init__(1 + self.passes * per_pass)
 
-    def record(self, batches: Iterable[Batch], notice: Callable[[Inputs, Tensor], None]) -> None:
-        """Run the model over the batches. `notice` sees each batch, and which rows were kept."""
+    def record(self, batches: Iterable[Batch], notice: Callable[[Raw], None]) -> None:
+        """Run the model over the batches. `notice` sees each batch's inputs."""
         for batch in batches:
             self.skipped += len(batch.faults)
             if len(batch.faults) < len(batch.ids):
                 inputs, taint = self.observer.feeder(batch.inputs)
                 observed = self.observer.observe(inputs, taint, views=self.passes > 1)
-                notice(inputs, self._keep(batch, *observed))
-        if not self.rows:
+                self._keep(batch, *observed)
+                # A transform may be random, and then only the rows before it can be recognised.
+                notice(batch.inputs if self.observer.feeder.transforms else inputs)
+        if not self.confusion:
             raise DataError(
                 f"{self.name}: no row is usable: each is unreadable, holds NaN or infinity, "
                 "or makes the model return them"
@@ -63,18 +70,19 @@ class Recording(Spool):
             counts[label] += rows
         return torch.tensor(counts)
 
-    def _keep(self, batch: Batch, logits: Tensor, features: Tensor) -> Tensor:
+    def _keep(self, batch: Batch, logits: Tensor, features: Tensor) -> None:
         size = len(logits) // self.passes
         labels = predictions = logits[:size].argmax(1).cpu()
         if batch.labels is not None:
             labels, self.labelled = readable_labels(batch, self._classes, self.name), True
         passes = torch.cat([logits, *features], 1).unflatten(0, (self.passes, size))
         rows = torch.cat([labels[:, None].float(), *passes.cpu()], 1)
-        kept = rows.sum(1).isfinite()
-        self.append(rows if kept.all() else rows[kept])
-        self.skipped += size - int(kept.sum())
-        self.confusion.update(zip(labels[kept].tolist(), predictions[kept].tolist(), strict=True))
-        return kept
+        # Minus infinity is a legitimate logit: that of a masked class.
+        sound = (logits[:size].amax(1) + features[:, :size].sum((0, 2))).isfinite().cpu()
+        kept = rows if self._held_out or sound.all() else rows[sound]
+        self.append(kept)
+        self.skipped += size - len(kept)
+        self.confusion.update(zip(labels[sound].tolist(), predictions[sound].tolist(), strict=True))
 
     def _unpack(self, rows: Tensor) -> Observations:
         rows, observer = rows.to(self.observer.model.device), self.observer

@@ -1,59 +1,119 @@
 """Find calibration rows that are no fresh evidence: training rows, and copies of each other."""
 
 import hashlib
+from collections.abc import Iterator
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from layerproof.data import Inputs
+from layerproof.data import Raw
+from layerproof.errors import CertificationError
 from layerproof.models import token_mask
+
+MAX_TRAINING_SHARE = 0.05
+ADVICE = "If equal rows occur by chance, as with discrete features, use --allow-repeats."
 
 
 class Repeats:
     """Notes the calibration rows first, so that the far larger training set costs no memory."""
 
     def __init__(self) -> None:
-        self._digests: list[NDArray[np.uint64]] = []
-        self._distinct: NDArray[np.uint64] | None = None
-        self._trained = np.zeros(0, bool)
+        self._exact, self._rounded = _Matches(torch.float32), _Matches(torch.bfloat16)
 
-    def note_calibration(self, inputs: Inputs, kept: Tensor) -> None:
-        self._digests.append(_digests(inputs)[kept.numpy()])
+    def note_calibration(self, rows: Raw) -> None:
+        self._exact.note_calibration(rows)
+        self._rounded.note_calibration(rows)
 
-    def note_training(self, inputs: Inputs, kept: Tensor) -> None:
-        if not self._digests:
+    def note_training(self, rows: Raw) -> None:
+        self._exact.note_training(rows)
+        self._rounded.note_training(rows)
+
+    def refuse_overlap(self, source: str, *, by_chance: bool) -> None:
+        """With more than a few training rows, the rest may well have trained the model too."""
+        exact, rounded = self._exact, self._rounded
+        if rounded.trained().mean() > MAX_TRAINING_SHARE and rounded.beyond_chance():
+            found, advice = rounded.trained(), ""
+        elif exact.trained().mean() > MAX_TRAINING_SHARE and not by_chance:
+            found, advice = exact.trained(), f" {ADVICE}" if exact.copies().any() else ""
+        else:
             return
-        if self._distinct is None:
-            self._distinct = np.unique(np.concatenate(self._digests))
-            self._trained = np.zeros(len(self._distinct), bool)
-        digests = _digests(inputs)
+        raise CertificationError(
+            f"{source}: {found.sum()} of the {len(found)} calibration rows are also training "
+            "rows, so they cannot back a guarantee. Calibration needs held-out rows that "
+            f"neither the model nor the probes were fitted on.{advice}"
+        )
+
+    def stale(self) -> tuple[NDArray[np.bool_], list[str]]:
+        """Which calibration rows repeat a training row or an earlier row, and what to tell."""
+        trained, copies = self._exact.trained(), self._exact.copies()
+        notes = [
+            f"{found.sum()} of the {len(found)} calibration rows {what}; only their mistakes count."
+            for found, what in ((trained, "are training rows"), (copies, "repeat others"))
+            if found.any()
+        ]
+        return trained | copies, notes + [ADVICE] * bool(copies.mean() > MAX_TRAINING_SHARE)
+
+
+class _Matches:
+    """Rows that are equal at one precision. A low one sees through a trip to a text file."""
+
+    def __init__(self, precision: torch.dtype) -> None:
+        self._precision, self._training_rows = precision, 0
+        self._noted: list[NDArray[np.uint64]] = []
+
+    def note_calibration(self, rows: Raw) -> None:
+        self._noted.append(self._digests(rows))
+
+    def note_training(self, rows: Raw) -> None:
+        if not self._noted:
+            return
+        if not self._training_rows:
+            self._distinct, self._first, self._places, self._counts = np.unique(
+                np.concatenate(self._noted), True, True, True
+            )
+            self._hits = np.zeros(len(self._distinct), np.int64)
+        digests = self._digests(rows)
         places = np.searchsorted(self._distinct, digests) % len(self._distinct)
-        self._trained[places[self._distinct[places] == digests]] = True
+        np.add.at(self._hits, places[self._distinct[places] == digests], 1)
+        self._training_rows += len(digests)
 
-    def found(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """For each calibration row: is it a training row, and is it a copy of an earlier row?"""
-        digests = np.concatenate(self._digests)
-        _, first, places = np.unique(digests, return_index=True, return_inverse=True)
-        return self._trained[places], first[places] != np.arange(len(digests))
+    def trained(self) -> NDArray[np.bool_]:
+        return self._hits[self._places] > 0
 
+    def copies(self) -> NDArray[np.bool_]:
+        return np.asarray(self._first[self._places] != np.arange(len(self._places)))
 
-def _digests(inputs: Inputs) -> NDArray[np.uint64]:
-    """64 bits for each input, whatever its padding, its precision or the batch that it is in."""
-    if not isinstance(inputs, dict):
-        given = (inputs,) if isinstance(inputs, Tensor) else inputs
-        inputs = {str(place): value for place, value in enumerate(given)}
-    mask = token_mask(inputs)
-    real = None if mask is None else mask.numpy(force=True)
-    hashes = [hashlib.sha256() for _ in next(iter(inputs.values()))]
-    for _, tensor in sorted(inputs.items()):
+    def beyond_chance(self) -> bool:
+        """Do far more pairs match across the two sets than pairs within calibration predict?"""
+        rows, within = len(self._places), (self._counts * (self._counts - 1)).sum() / 2
+        expected = (within + 3) * 2 * self._training_rows / rows
+        return bool((self._hits * self._counts).sum() > 2 * expected)
+
+    def _digests(self, rows: Raw) -> NDArray[np.uint64]:
+        """64 bits for each input, whatever its padding or the batch that it is in."""
+        digests = (hashlib.sha256(content).digest()[:8] for content in self._contents(rows))
+        return np.frombuffer(b"".join(digests), np.uint64)
+
+    def _contents(self, rows: Raw) -> Iterator[bytes]:
+        if isinstance(rows, list):
+            for row in rows:
+                yield row.encode(errors="replace") if isinstance(row, str) else row.tobytes()
+            return
+        if not isinstance(rows, dict):
+            given = (rows,) if isinstance(rows, Tensor) else rows
+            rows = {str(place): value for place, value in enumerate(given)}
+        mask = token_mask(rows)
+        columns = [self._column(tensor, mask) for _, tensor in sorted(rows.items())]
+        yield from map(b"".join, zip(*columns, strict=True))
+
+    def _column(self, tensor: Tensor, mask: Tensor | None) -> Iterator[bytes]:
         whole = not tensor.is_floating_point()
-        values = (tensor.long() if whole else tensor.float()).contiguous().numpy(force=True)
-        masked = real is not None and values.shape[:2] == real.shape
-        for row, (digest, value) in enumerate(zip(hashes, values, strict=True)):
-            if masked:
-                value = value[real[row]]  # type: ignore[index]
-            elif whole and value.ndim == 1:
-                value = np.trim_zeros(value, "b")
-            digest.update(value)
-    return np.frombuffer(b"".join(digest.digest()[:8] for digest in hashes), np.uint64)
+        values = tensor.to(torch.int64 if whole else self._precision).contiguous()
+        array = (values.view(torch.int16) if values.itemsize == 2 else values).numpy(force=True)
+        if mask is not None and array.shape[:2] == mask.shape:
+            real = mask.numpy(force=True)
+            return (row[tokens].tobytes() for row, tokens in zip(array, real, strict=True))
+        # Zeros at the end of token ids are padding.
+        return (row.tobytes().rstrip(b"\0") if whole else row.tobytes() for row in array)

@@ -14,7 +14,7 @@ def measured_accuracy(recording: Recording, classes: Classes) -> float | None:
     if not recording.labelled:
         return None
     right = sum(rows for (label, guess), rows in recording.confusion.items() if label == guess)
-    accuracy, chance = right / recording.rows, 1 / classes.count
+    accuracy, chance = right / recording.confusion.total(), 1 / classes.count
     if accuracy < chance + 0.1 * (1 - chance):
         raise DataError(
             f"{recording.name}: the model's accuracy is {accuracy:.1%}, near chance ({chance:.1%}) "

@@ -7,7 +7,6 @@ from typing import Any
 from torch import Tensor
 
 from layerproof.errors import LayerproofError, StoreError
-from layerproof.guard._canary import changed_part
 from layerproof.guard._judge import Judge
 from layerproof.guard._observer import Observer
 from layerproof.guard._record import FORMAT, VERSION, Record
@@ -15,7 +14,7 @@ from layerproof.guard._scorers import SCORERS
 from layerproof.guard._views import BUILT_IN, View, resolve_views
 from layerproof.models import Feeder, load_model
 from layerproof.store import load_tensors, save_tensors
-from layerproof.usercode import Function, resolve_function
+from layerproof.usercode import Function, function_name, resolve_function
 
 
 def save(
@@ -56,12 +55,18 @@ def load(
         )
     if transform is not None and not record.transform:
         raise StoreError(f"{path}: was fitted without a transform; drop --transform")
+    if transform is not None and "canary.preprocessing" not in tensors:
+        # Its results could not be stored, so its name is all that there is to go by.
+        _check_name(path, "transform", record.transform, function_name(transform))
     feeder = Feeder(model, record.form, None if transform is None else resolve_function(transform))
     observer = Observer(
         model, feeder, record.head, record.pools, _views(path, summary.views, views)
     )
+    for at, (name, view) in enumerate(zip(summary.views, observer.views, strict=True), 1):
+        if f"canary.view {at}" not in tensors:
+            _check_name(path, "view", name, view.name)
     try:
-        part = changed_part(observer, record.canary, group("canary."))
+        part = record.canary.changed_part(observer, group("canary."))
     except LayerproofError as error:
         raise StoreError(f"{path}: something has changed since it was fitted: {error}") from error
     if part:
@@ -75,9 +80,14 @@ def load(
         method(**group("scorer.")),
         tensors["classes.vouched"],
         (*summary.layers, "output"),
-        summary.threshold,
+        record.bar,
     )
     return observer, judge, record, group("canary.")
+
+
+def _check_name(path: str | os.PathLike[str], kind: str, stored: str | None, given: str) -> None:
+    if given != stored:
+        raise StoreError(f"{path}: was fitted with the {kind} {stored}, not {given}")
 
 
 def _views(

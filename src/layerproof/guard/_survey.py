@@ -1,5 +1,6 @@
 """Which of a model's layers each method would tap."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from layerproof.guard._stream import Stream, no_progress
 from layerproof.models import Feeder, Layer, Model
 from layerproof.usercode import Function, resolve_function
 
+MAX_VALUES = 2**26
+
 
 def survey_layers(
     model: Model,
@@ -22,8 +25,8 @@ def survey_layers(
     """Each layer with its methods, as seen on `data`, on an input of `shape`, or on a guess."""
     if data is not None:
         examples = [Stream(open_data(data), 3, "", no_progress).example()]
-    elif shape and min(shape) < 1:
-        raise LayerproofError(f"--input-shape takes sizes of at least 1, not {shape}")
+    elif shape and (min(shape) < 1 or math.prod(shape) > MAX_VALUES):
+        raise LayerproofError(f"--input-shape takes positive sizes, {MAX_VALUES} values at most")
     else:
         examples = [torch.ones(2, *shape)] if shape else model.examples()
     function = None if transform is None else resolve_function(transform)

@@ -17,4 +17,6 @@ class Fitted:
         return dict(self._tensors)
 
     def to(self, device: torch.device) -> Self:
+        if all(tensor.device == device for tensor in self._tensors.values()):
+            return self
         return type(self)(**{name: tensor.to(device) for name, tensor in self._tensors.items()})

@@ -51,6 +51,7 @@ class Feeder:
 
     def __init__(self, model: Model, form: InputForm, transform: Callable[..., Any] | None) -> None:
         self.form, self._model, self._transform = form, model, transform
+        self.transforms = transform is not None
         self._alters = form.images is not None and _alters(form.images)
 
     @classmethod

@@ -107,7 +107,7 @@ def _read_weights(path: Path) -> Mapping[Any, Any]:
             cause = f"it holds a {type(checkpoint).__name__}"
     except Exception:
         # torch's own message advises turning weights_only off.
-        cause = "it is damaged, or holds pickled objects such as a whole model"
+        cause = "it is damaged, holds pickled objects, or is safetensors under another suffix"
     raise ModelError(
         f"{path}: not a file of plain weights, as {cause}; "
         "save model.state_dict() with safetensors or torch.save"

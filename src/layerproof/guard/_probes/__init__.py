@@ -2,6 +2,6 @@
 
 from layerproof.guard._probes.hidden import HiddenProbes
 from layerproof.guard._probes.linear import LinearProbes
-from layerproof.guard._probes.probes import Probes
+from layerproof.guard._probes.probes import Probes, unmasked
 
-__all__ = ["HiddenProbes", "LinearProbes", "Probes"]
+__all__ = ["HiddenProbes", "LinearProbes", "Probes", "unmasked"]

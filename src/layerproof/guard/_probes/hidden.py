@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
-from layerproof.guard._probes.probes import STAGE, Probes, widened
+from layerproof.guard._probes.probes import STAGE, Probes, unmasked, widened
 from layerproof.guard._recording import Recording
 from layerproof.guard._stream import Progress
 
@@ -57,8 +57,7 @@ class HiddenProbes(Probes):
             outer_weight=widened(outer - outer.mean(2, keepdim=True), seen, len(counts)),
             outer_bias=widened(outer_bias - outer_bias.mean(2, keepdim=True), seen, len(counts)),
         )
-        snapshots = probes.snapshots(sample.features, sample.logits)
-        # Against the median, so that classes masked by a huge negative logit do not count.
+        snapshots = probes.snapshots(sample.features, unmasked(sample.logits))
         lead = (snapshots.amax(2) - snapshots.median(2).values).mean(1).view(-1, 1, 1)
         gain = lead[-1] / lead[:-1].clamp(min=0.5)
         probes.outer_weight *= gain

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from layerproof.guard._recording import Recording
@@ -21,6 +22,12 @@ class Probes(Fitted):
     def snapshots(self, features: Tensor, logits: Tensor) -> Tensor:
         """Logits (layers + 1, N, classes): each probe's, and last the model's own."""
         return logits.unsqueeze(0)
+
+
+def unmasked(logits: Tensor) -> Tensor:
+    """For statistics: logits in which a masked class, hugely negative, has the lowest other's."""
+    masked = logits < logits.amax(-1, keepdim=True) - 1e6
+    return torch.where(masked, logits.masked_fill(masked, torch.inf).amin(-1, keepdim=True), logits)
 
 
 def widened(values: Tensor, seen: Tensor, classes: int, fill: float = 0.0) -> Tensor:

@@ -61,7 +61,6 @@ class Dissector(Scorer):
 
     probes = LinearProbes
     depths = (1.0, 4 / 6, 2 / 6, 5 / 6, 3 / 6, 1 / 6)
-    even_odds = 0.5
     log_weights: Tensor
 
     @classmethod
@@ -78,3 +77,8 @@ class Dissector(Scorer):
 
     def score(self, log_odds: Tensor) -> Tensor:
         return log_odds.sigmoid()
+
+    def bar(self, threshold: float) -> float:
+        # In float64 the sigmoid is 1 from 36.74 up.
+        odds = torch.tensor(threshold, dtype=torch.float64).logit()
+        return odds.clamp(-1e300, 36.74).item()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from layerproof.guard._probes import HiddenProbes
+from layerproof.guard._probes import HiddenProbes, unmasked
 from layerproof.guard._recording import Recording
 from layerproof.guard._scorers.scorer import Scorer, log_odds
 
@@ -50,9 +50,9 @@ class Learned(Scorer):
         logits = training.read(range(0, training.rows, 1 + training.rows // 512)).logits
         # Among many classes the probes' share of the vote is worth more, and logits that are
         # large all round are no sign of being right.
-        share, power = (0.3, 0.5) if logits.shape[1] > MANY_CLASSES else (0.18, 0.0)
+        share, power = (0.3, 0.5) if logits.shape[1] > MANY_CLASSES else (0.15, 0.15)
         shares = logits.new_tensor([share / layers] * layers + [1 - share]).view(-1, 1, 1)
-        variance = logits.var(1, correction=0).mean().clamp(min=1e-12)
+        variance = unmasked(logits).var(1, correction=0).mean().clamp(min=1e-12)
         return cls(
             weights=shares * variance ** (power / 2),
             power=logits.new_tensor(power),

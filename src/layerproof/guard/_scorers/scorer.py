@@ -21,8 +21,6 @@ class Scorer(Fitted):
     """Where it taps a model, as shares of its depth, most wanted first."""
     learns: ClassVar[bool] = False
     """Whether `refined` has any use for labelled rows."""
-    even_odds: ClassVar[float] = 0.0
-    """The score of a prediction that is as likely wrong as right: the default threshold."""
 
     @classmethod
     def fixed(cls, training: Recording, options: "FitOptions") -> Self:
@@ -40,6 +38,10 @@ class Scorer(Fitted):
     def score(self, log_odds: Tensor) -> Tensor:
         """The score that users see, which rises with the log-odds."""
         return log_odds
+
+    def bar(self, threshold: float) -> float:
+        """The finite log-odds from which the score is at least `threshold`."""
+        return threshold
 
 
 def log_odds(logits: Tensor, prediction: Tensor) -> Tensor:
