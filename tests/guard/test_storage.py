@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from toys import blobs
+from safetensors.torch import load_file
+from toys import blobs, mlp
 
 import layerproof as lp
 
@@ -101,3 +102,15 @@ def test_a_random_transform_is_known_by_its_name(model, path):
     assert lp.Guard.load(path, model, transform=jitter).summary.method == "msp"
     with pytest.raises(lp.LayerproofError, match="transform jitter, not neg"):
         lp.Guard.load(path, model, transform=torch.neg)
+
+
+@pytest.mark.parametrize("method", ["learned", "dissector", "msp"])
+def test_files_of_format_version_1_open_and_score_as_they_did(method):
+    """The fixtures were written by the first release. They must never be regenerated."""
+    stored, model = load_file(FIXTURES / "v1-model-and-results.safetensors"), mlp()
+    model.load_state_dict({name: stored[name] for name in model.state_dict()})
+    guard = lp.Guard.load(FIXTURES / f"v1-{method}.safetensors", model)
+    verdict = guard(stored["x"])
+    assert torch.allclose(verdict.score, stored[f"{method}.score"], atol=1e-4)
+    assert torch.equal(verdict.accepted, stored[f"{method}.accepted"])
+    assert (guard.guarantee.max_error, guard.classes.names) == (0.03, ("a", "b", "c"))

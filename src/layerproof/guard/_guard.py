@@ -48,6 +48,9 @@ class Guard:
         self._observer, self._judge = observer, judge
         self._record, self._behaviour = record, behaviour
         self._classes = Classes(record.head.classes, record.class_names)
+        # Inference mode is quicker, but a tensor that a model caches in it, as transformers do with
+        # positions, breaks later training. So it is for deep CNNs, which gain the most.
+        self._without_gradients = torch.inference_mode if record.form.interleaved else torch.no_grad
 
     @classmethod
     def fit(cls, model: Any, train: Any, calibration: Any = None, **options: Any) -> Self:
@@ -104,11 +107,12 @@ class Guard:
     def __call__(self, x: Any) -> Verdict:
         """Judge one batch, given in the same form as the data at fit time."""
         raw = as_raw(x) if isinstance(x, Tensor) or not is_frame(x) else self._features_of(x)
-        with torch.no_grad():
-            if not (rows := count_rows(raw)):
-                return self._judge.nothing()
-            observer = self._observer
-            return self._judge(*observer.observe(*observer.feeder(raw)), rows)
+        if not (rows := count_rows(raw)):
+            return self._judge.nothing()
+        with self._without_gradients():
+            logits, features = self._observer.observe(*self._observer.feeder(raw))
+        # A copy made out here is an ordinary tensor, which the caller may change in place.
+        return self._judge(logits.clone(), features, rows)
 
     def score(
         self,

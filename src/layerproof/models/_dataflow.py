@@ -56,6 +56,8 @@ class Dataflow:
     """Of the floating-point values only."""
     names: dict[str, tuple[Value, str]] = field(default_factory=dict)
     """For each readable name, its value and its kind."""
+    lasting: set[str] = field(default_factory=set)
+    """The names whose tensor nothing overwrote."""
     output: Value = None
     scores: Tensor = field(default_factory=lambda: torch.empty(0))
 
@@ -81,7 +83,8 @@ def analyse(flow: Dataflow, rows: int, other: Dataflow) -> Structure:
         if value in origins and len(shape) > 1 and name in other.names:
             axis = _batch_axis(shape, rows, other.shapes.get(other.names[name][0], ()))
             if axis is not None:
-                found.append((value, _layer(name, kind, shape, axis, origins[value])))
+                layer = _layer(name, kind, shape, axis, origins[value])
+                found.append((value, layer.model_copy(update={"lasting": name in flow.lasting})))
     found.sort(key=lambda pair: order[pair[0]])
     best = dict(reversed(found))
     last = origins[flow.output].depth if flow.output in origins else 0

@@ -21,6 +21,8 @@ class Layer(BaseModel, frozen=True):
     channel_axis: int = 1
     tokens: bool = False
     """The one axis of positions is a sequence, which may be padded and may vary in length."""
+    lasting: bool = False
+    """The rest of the pass does not overwrite it."""
 
 
 class Head(BaseModel, frozen=True):

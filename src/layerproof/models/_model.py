@@ -15,7 +15,7 @@ from layerproof.models._layers import Layer, Structure
 Reducer: TypeAlias = Callable[[Tensor, Tensor | None], Tensor]
 """Takes activations (N, channels, *positions) and, for tokens, a mask (N, T) of the real ones.
 
-It runs at once, and must return a new tensor: the model may overwrite the activations next.
+It must return a new tensor: the model may overwrite the activations next.
 """
 
 Tapped: TypeAlias = Callable[[Inputs], tuple[Tensor, list[Tensor]]]

@@ -19,6 +19,8 @@ from layerproof.models._torch_call import Signature
 from layerproof.models._torch_trace import Tracer, parse_layer_name
 from layerproof.models._weights import Watch, fingerprint, named_weights
 
+SMALL = 2**16
+"""Activations."""
 DEEP_CNN = 8
 """Convolutions."""
 
@@ -167,7 +169,7 @@ class _Tap:
     ) -> None:
         self._layer, self._reducer, self._before, self._mask = layer, reducer, before, mask
         self._calls, self._thread = call, threading.get_ident()
-        self._reading: Tensor | None = None
+        self._reading: Tensor | tuple[Tensor, Tensor | None] | None = None
 
     def __call__(self, module: nn.Module, *given: Any) -> None:
         if threading.get_ident() != self._thread:
@@ -184,7 +186,9 @@ class _Tap:
         if mask is None and self._layer.tokens:
             hidden = given[1].get("src_key_padding_mask")
             mask = self._mask if hidden is None else hidden == 0
-        self._reading = self._reducer(activations, mask)
+        # Small reductions cost less one after another than each with the caches cold.
+        waits = self._layer.lasting and activations.numel() <= SMALL
+        self._reading = (activations, mask) if waits else self._reducer(activations, mask)
 
     def result(self) -> Tensor:
         if self._reading is None:
@@ -192,4 +196,4 @@ class _Tap:
                 f"the layer {self._layer.name!r} did not run, or ran inside compiled code; "
                 "pass the uncompiled model, or name layers that run for every input"
             )
-        return self._reading
+        return self._reducer(*self._reading) if isinstance(self._reading, tuple) else self._reading

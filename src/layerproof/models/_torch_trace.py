@@ -37,6 +37,7 @@ class Tracer(TorchFunctionMode):
         self._values: dict[int, int] = {}
         self._calls: Counter[tuple[str, bool]] = Counter()
         self._seen: list[tuple[bool, str, int, str]] = []
+        self._versions: list[tuple[str, Tensor, int]] = []
         self._thread = threading.get_ident()
         for tensor in tensors_in(inputs):
             self._number(tensor)
@@ -71,6 +72,7 @@ class Tracer(TorchFunctionMode):
         """The record, with outputs named before inputs and outer modules before inner ones."""
         self._seen.sort(key=lambda seen: (seen[0], seen[1].count(".")))
         self._flow.names = {name: (value, kind) for _, name, value, kind in self._seen}
+        self._flow.lasting = {name for name, t, count in self._versions if t._version == count}
         self._flow.output, self._flow.scores = self._values.get(id(scores)), scores
         return self._flow
 
@@ -93,5 +95,7 @@ class Tracer(TorchFunctionMode):
                     self._flow.shapes[value] = tuple(padded(part)[0].shape)
                 name = layer_name(path, self._calls[path, before], before)
                 self._seen.append((before, name, value, type(module).__name__))
+                if isinstance(part, Tensor) and not part.is_inference():
+                    self._versions.append((name, part, part._version))
 
         return hook
