@@ -36,10 +36,11 @@ class Pool(BaseModel, frozen=True):
 
     def reduce(self, width: int, activations: Tensor, mask: Tensor | None) -> Tensor:
         """(N, width). Fewer features are padded with zeros; more are wrapped around and summed."""
-        if activations.shape[1] != self.layer.shape[0]:
+        expected = self.layer.shape
+        if activations.ndim != 1 + len(expected) or activations.shape[1] != expected[0]:
             raise ModelError(
-                f"the layer {self.layer.name!r} has {activations.shape[1]} channels here, but had "
-                f"{self.layer.shape[0]} at first; name layers whose width does not vary"
+                f"the layer {self.layer.name!r} has shape {tuple(activations.shape[1:])} here, but "
+                f"had {expected} at first; name layers whose width does not vary"
             )
         x = activations if activations.dtype == torch.float32 else activations.float()
         if x.ndim == 4 and x.stride(1) == 1:  # Channels last, where torch's own pooling is quick.
