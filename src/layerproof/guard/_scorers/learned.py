@@ -19,13 +19,15 @@ MANY_CLASSES = 32
 MIN_MISTAKES = 10
 STIFFNESS = {"weights": 1.0, "power": 4.0, "slopes": 0.1, "offset": 0.01}
 """The precision of the Gaussian prior that holds each parameter near its fixed value."""
+VIEW_STIFFNESS = 10.0
+"""And the views' slopes near each other: a view that keeps the label is as good as the input."""
 
 
 class Learned(Scorer):
     """The log-odds that the prediction is right, by a weighted sum of all snapshots' logits.
 
     With e that sum and s the spread of the model's own logits, the score is an affine function of
-    log_odds(e / s^power). With views it has two terms: the input's own e, and the mean over views.
+    log_odds(e / s^power). Each view adds such a term, with a slope of its own.
     """
 
     probes = HiddenProbes
@@ -57,7 +59,7 @@ class Learned(Scorer):
             weights=shares * variance ** (power / 2),
             power=logits.new_tensor(power),
             variance=variance,
-            slopes=logits.new_tensor([0.35, 0.65] if views else [1.0]),
+            slopes=logits.new_full((1 + views,), 1 / (1 + views)),
             offset=logits.new_zeros(1),
         )
 
@@ -91,7 +93,11 @@ class Learned(Scorer):
                 steps = snapshots.new_tensor(flat).requires_grad_()
                 scores = _log_odds(snapshots, prediction, self._floor, **moved(steps))
                 loss = functional.softplus(torch.where(right, -scores, scores)).sum()
-                loss = (loss + (stiffness * steps**2).sum() / 2) / len(right)
+                slopes = steps.split(sizes)[list(STIFFNESS).index("slopes")]
+                prior = (
+                    stiffness @ steps**2 + VIEW_STIFFNESS * (slopes - slopes.mean()).square().sum()
+                )
+                loss = (loss + prior / 2) / len(right)
                 (gradient,) = torch.autograd.grad(loss, steps)
             return loss.item(), gradient.double().numpy(force=True)
 
@@ -117,4 +123,4 @@ def _log_odds(
     if votes.shape[0] == prediction.shape[0]:
         return torch.addcmul(offset, log_odds(votes, prediction), slopes)
     views = votes.unflatten(0, (-1, prediction.shape[0]))
-    return offset + slopes @ log_odds(torch.stack([views[0], views.mean(0)]), prediction)
+    return offset + slopes @ log_odds(views, prediction)
