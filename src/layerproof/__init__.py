@@ -6,9 +6,20 @@ from typing import TYPE_CHECKING, Any
 from layerproof.errors import CertificationError, LayerproofError
 
 if TYPE_CHECKING:
-    from layerproof.data import Columns, Preprocessing
+    from layerproof.data import Columns, Preprocessing, Schema
     from layerproof.guard import Evaluation, Guard, Verdict
     from layerproof.models import load_model
+    from layerproof.network import Network
+    from layerproof.verify import (
+        Query,
+        Result,
+        Witness,
+        after_relu,
+        before_relu,
+        inputs,
+        outputs,
+        verify,
+    )
 
 __version__ = "0.1.0"
 
@@ -18,20 +29,34 @@ __all__ = [
     "Evaluation",
     "Guard",
     "LayerproofError",
+    "Network",
     "Preprocessing",
+    "Query",
+    "Result",
+    "Schema",
     "Verdict",
+    "Witness",
+    "after_relu",
+    "before_relu",
+    "inputs",
     "load_model",
+    "outputs",
+    "verify",
 ]
 
 _PACKAGES = {
-    "data": ("Columns", "Preprocessing"),
+    "data": ("Columns", "Preprocessing", "Schema"),
     "guard": ("Evaluation", "Guard", "Verdict"),
     "models": ("load_model",),
+    "network": ("Network",),
+    "verify": ("Query", "Result", "Witness", "after_relu", "before_relu", "inputs", "outputs"),
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `layerproof --help` does not wait for torch."""
+    if name == "verify":  # The package, which can be called.
+        return importlib.import_module("layerproof.verify")
     for package, names in _PACKAGES.items():
         if name in names:
             return getattr(importlib.import_module(f"layerproof.{package}"), name)

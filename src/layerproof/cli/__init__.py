@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from layerproof import __version__
-from layerproof.cli import _demo, _guard, _layers
+from layerproof.cli import _demo, _guard, _layers, _supports, _verify
 from layerproof.errors import LayerproofError
 
 app = typer.Typer(
@@ -19,6 +19,11 @@ app = typer.Typer(
 app.command()(_demo.demo)
 app.command()(_layers.layers)
 app.add_typer(_guard.app, name="guard")
+app.command()(_verify.verify)
+app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    epilog=_supports.EPILOG,
+)(_supports.supports)
 
 
 def _show_version(wanted: bool) -> None:
@@ -27,10 +32,19 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _show_name(wanted: bool) -> None:
+    if wanted:
+        print("layerproof")
+        raise typer.Exit
+
+
 @app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+    name: Annotated[
+        bool, typer.Option("--name", help="Show the name.", callback=_show_name)
     ] = False,
 ) -> None:
     """Tells you when a trained neural network can be trusted."""

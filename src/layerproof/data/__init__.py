@@ -5,15 +5,18 @@ from layerproof.data._dataset import Batch, Columns, Dataset
 from layerproof.data._images import Preprocessing, is_images, prepare_images, to_pil
 from layerproof.data._open import open_data
 from layerproof.data._raw import Inputs, Raw, as_raw, count_rows, is_frame, take
+from layerproof.data._schema import Feature, Schema
 
 __all__ = [
     "Batch",
     "Classes",
     "Columns",
     "Dataset",
+    "Feature",
     "Inputs",
     "Preprocessing",
     "Raw",
+    "Schema",
     "as_raw",
     "count_rows",
     "is_frame",
