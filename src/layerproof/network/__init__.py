@@ -1,0 +1,7 @@
+"""`Network`: a piecewise-linear graph, and its importers."""
+
+from layerproof.network._affine import Affine
+from layerproof.network._matrices import Matrix
+from layerproof.network._network import Ending, Network, Relu
+
+__all__ = ["Affine", "Ending", "Matrix", "Network", "Relu"]

@@ -1,0 +1,145 @@
+"""Import a torch module, by tracing it to ATen operators and running those on a symbolic input."""
+
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from layerproof.errors import ModelError, describe
+from layerproof.models._dataflow import Dataflow
+from layerproof.models._tensors import tensors_in
+from layerproof.models._torch import TorchModel
+from layerproof.models._torch_trace import Tracer
+from layerproof.network._builder import UNSUPPORTED, Value, at_node, build, variable
+from layerproof.network._compare import compared
+from layerproof.network._network import Network
+from layerproof.network._torch_rules import POSITIONS, RULES, Call, operator_name
+
+DTYPES = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
+RELUS = {"relu": "relu", "leaky_relu": "leaky_relu", "prelu": "_prelu_kernel"}
+"""Torch's functions, and the ATen operator that each becomes."""
+ESCAPES = {
+    "allclose", "array", "bool", "complex", "contains", "dlpack", "equal", "float", "index", "int",
+    "is_nonzero", "item", "numpy", "tolist",
+}  # fmt: skip
+"""The methods that hand a tensor's values to Python, where tracing loses sight of them."""
+
+
+def import_torch(module: nn.Module, example: Tensor | np.ndarray) -> Network:
+    if not isinstance(module, nn.Module) or not isinstance(example, Tensor | np.ndarray):
+        raise ModelError("from_torch takes a torch module, and one tensor that it accepts")
+    model = TorchModel(module)
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+    if like.dtype not in DTYPES:
+        raise ModelError(f"{model.name} is in {like.dtype}; convert it with .float()")
+    example = torch.as_tensor(example).detach().to(like)
+    example = (example[:1] if example.ndim > 1 else torch.atleast_1d(example)).contiguous()
+    tapped = model.tap([], [])
+
+    def forward(x: Tensor) -> Tensor:
+        # cuDNN would bring operators of its own, and round to TensorFloat-32.
+        with torch.backends.cudnn.flags(enabled=not x.is_cuda and torch.backends.cudnn.enabled):
+            return tapped(x.clone())[0]  # The module may write to its input.
+
+    def original(x: np.ndarray) -> np.ndarray:
+        rows = torch.tensor(x).to(like).reshape(-1, *example.shape)
+        return np.array([forward(row).double().numpy(force=True).ravel() for row in rows])
+
+    try:
+        names = _relu_names(model.trace(example.clone())[0])
+        x = variable(tuple(example.shape))
+        network = build(model.name, x, run_symbolically(forward, example, x, names))
+        return compared(network, original, DTYPES[like.dtype])
+    except ModelError as error:
+        if str(error).startswith(model.name):
+            raise
+        raise ModelError(f"{model.name}: {error}") from error
+
+
+def run_symbolically(
+    function: Callable[[Tensor], Tensor], example: Tensor, x: Value, names: list[str | None]
+) -> object:
+    """function(x). What does not depend on `x` is folded. `names` are those of its ReLU calls."""
+    probe = example.clone()
+    with _Confined(probe):
+        function(probe)
+    try:
+        # Only constants can still be read as numbers, as graph pooling reads `batch.max()`.
+        traced = make_fx(
+            torch.func.functionalize(function),
+            tracing_mode="real",
+            _error_on_data_dependent_ops=False,
+        )(example)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"torch cannot trace it ({describe(error)})") from error
+    relus = [node for node in traced.graph.nodes if operator_name(node.target) in RELUS.values()]
+    named = dict(zip(relus, names, strict=True)) if len(relus) == len(names) else {}
+    values: dict[fx.Node, Any] = {}
+    for node in traced.graph.nodes:
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+        if node.op == "placeholder":
+            values[node] = x
+        elif node.op == "get_attr":
+            values[node] = operator.attrgetter(node.target)(traced).detach().clone()
+        elif node.op == "output":
+            return args[0]
+        else:
+            with at_node(operator_name(node.target), node.name):
+                values[node] = _apply(Call(node.target, args, kwargs, named.get(node) or node.name))
+    return None
+
+
+def _apply(call: Call) -> Any:
+    if torch.Tag.nondeterministic_seeded in getattr(call.target, "tags", ()):
+        raise ModelError("it is random, even in eval mode")
+    if call.target is operator.getitem:
+        return call.args[0][call.args[1]]
+    if any(leaf is POSITIONS for leaf in call.leaves):
+        if operator_name(call.target) == "squeeze":  # As 1-D pooling does, wanted or not.
+            return POSITIONS
+        raise ModelError("it reads the position of a maximum, which is not piecewise linear")
+    if not any(isinstance(leaf, Value) for leaf in call.leaves):
+        return call.target(*call.args, **call.kwargs)
+    if (rule := RULES.get(operator_name(call.target))) is None:
+        raise ModelError(UNSUPPORTED)
+    return rule(call, *call.arguments)
+
+
+def _relu_names(flow: Dataflow) -> list[str | None]:
+    """What `Model` calls the result of each ReLU, in order."""
+    best = {value: name for name, (value, _) in reversed(flow.names.items())}
+    return [best.get(step.outputs[0]) for step in flow.steps if step.operation in RELUS]
+
+
+class _Confined(Tracer):
+    """Refuses to let Python read anything that depends on the input: a trace would freeze it."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if name.startswith("new_") or name.endswith("_like"):  # These read no values.
+            return func(*args, **(kwargs or {}))
+        result = super().__torch_function__(func, types, args, kwargs)
+        if any(id(tensor) in self._values for tensor in tensors_in((args, kwargs))):
+            if name.strip("_") in ESCAPES and not isinstance(result, Tensor):
+                raise ModelError(
+                    f"it reads a value that depends on the input with {name}, and data-dependent "
+                    "control flow cannot be imported; express it with relu, maximum or clamp"
+                )
+            for tensor in tensors_in(result):
+                if tensor._base is not None:  # A write to a view reaches the tensor behind it.
+                    self._number(tensor._base)
+        return result

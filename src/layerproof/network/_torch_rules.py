@@ -1,0 +1,194 @@
+"""A rule for each ATen operator. It gets the call, then every argument of the operator's schema."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from layerproof.errors import ModelError
+from layerproof.network import _operators as ops
+from layerproof.network import _windows as windows
+from layerproof.network._builder import Operand, Value, end, lift, rearranged, relu, weighted_sum
+from layerproof.network._network import Ending
+
+Rule: TypeAlias = Callable[..., Any]
+
+POSITIONS = object()
+"""Stands for where each maximum lies, which an operator may return but none may read."""
+
+
+def operator_name(target: Any) -> str:
+    """`view` for aten.view.default, and for aten.view_copy.default too."""
+    if not str(target).startswith("aten."):
+        return str(getattr(target, "__name__", target))
+    name = str(target).split(".")[1]
+    return name if name == "_to_copy" else name.removesuffix("_copy")
+
+
+@dataclass(frozen=True)
+class Call:
+    target: Any
+    args: Any
+    kwargs: Any
+    name: str
+
+    @property
+    def leaves(self) -> list[Any]:
+        return tree_leaves((self.args, self.kwargs))
+
+    @property
+    def arguments(self) -> list[Any]:
+        """With defaults filled in, and constant tensors as arrays."""
+        rest = self.target._schema.arguments[len(self.args) :]
+        given = [*self.args, *(self.kwargs.get(a.name, a.default_value) for a in rest)]
+        return list(tree_map_only(Tensor, _array, given))
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.array(tensor.double().numpy(force=True))
+
+
+def _move(call: Call, *_: Any) -> Value | list[Value]:
+    """Floating-point tensors are what is moved. Others are indices, or a mask."""
+    leaves, structure = tree_flatten((call.args, call.kwargs))
+    leaves = [leaf.cpu() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    moved = {
+        at: leaf if isinstance(leaf, Value) else _array(leaf)
+        for at, leaf in enumerate(leaves)
+        if isinstance(leaf, Value) or (isinstance(leaf, Tensor) and leaf.is_floating_point())
+    }
+    several = str(call.target._schema.returns[0].type) != "Tensor"
+
+    def run(*indices: np.ndarray) -> list[np.ndarray]:
+        for at, array in zip(moved, indices, strict=True):
+            leaves[at] = torch.as_tensor(array)
+        args, kwargs = tree_unflatten(leaves, structure)
+        result = call.target(*args, **kwargs)
+        return [part.numpy() for part in (result if several else [result])]
+
+    results = rearranged(run, *moved.values())
+    return results if several else results[0]
+
+
+def _pad(call: Call, x: Value, pads: Sequence[int], fill: float) -> Value:
+    """The fill is element 0, so padding the indices with zeros puts it in place."""
+    return rearranged(lambda _, at: [call.target(torch.from_numpy(at), pads).numpy()], fill, x)[0]
+
+
+def _blank(call: Call, *_: Any) -> Any:
+    """A constant that takes only its shape or its type from a tensor."""
+    args = tree_map_only(Value, lambda x: torch.zeros(x.shape, dtype=torch.float64), call.args)
+    return call.target(*args, **call.kwargs)
+
+
+def _cast(_: Call, x: Value, dtype: torch.dtype | None, *rest: Any) -> Value:
+    if dtype is not None and not dtype.is_floating_point:
+        raise ModelError("only a cast between floating-point types is linear")
+    return x
+
+
+def _divide(_: Call, a: Operand, b: Operand, rounding: str | None = None) -> Value:
+    if rounding:
+        raise ModelError("a division that rounds is not linear")
+    return lift(a) / b
+
+
+def _each(values: Sequence[int], rank: int) -> list[int]:
+    return list(values) * (rank // len(values))
+
+
+def _convolution(_: Call, x: Operand, kernel: Any, bias: Operand | None, *settings: Any) -> Value:
+    strides, pads, dilations = (_each(s, len(kernel.shape) - 2) for s in settings[:3])
+    transposed, _, groups = settings[3:]
+    if transposed:
+        raise ModelError("a transposed convolution is not supported")
+    window = windows.Window(kernel.shape[2:], strides, dilations, pads, pads)
+    return windows.convolve(lift(x), kernel, bias, window, groups)
+
+
+def _window(call: Call, *settings: Sequence[int], ceil: bool) -> windows.Window:
+    rank = 3 if "3d" in operator_name(call.target) else 2
+    kernel, strides, pads, dilations = (_each(s or settings[0], rank) for s in settings)
+    return windows.Window(kernel, strides, dilations, pads, pads, ceil)
+
+
+def _max_pool(call: Call, x: Value, *settings: Any) -> list[Any]:
+    return [windows.max_pool(x, _window(call, *settings[:4], ceil=settings[4])), POSITIONS]
+
+
+def _average_pool(call: Call, x: Value, *settings: Any) -> Value:
+    ceil, count_padding, divisor = settings[3:]
+    window = _window(call, *settings[:3], [1], ceil=ceil)
+    return windows.average_pool(x, window, count_padding, divisor)
+
+
+def _batch_norm(_: Call, x: Value, scale: Any, shift: Any, *rest: Any) -> list[Any]:
+    if len(rest) > 4 and rest[2]:
+        raise ModelError("it uses the statistics of each batch, which is not linear")
+    scale, shift = (1.0 if scale is None else scale), (0.0 if shift is None else shift)
+    return [ops.batch_norm(x, scale, shift, rest[0], rest[1], rest[-1]), None, None]
+
+
+def _reduce(reduction: Callable[[Value, np.ndarray], Value]) -> Rule:
+    def rule(call: Call, x: Value, axes: Any = None, keep: bool = False, *_: Any) -> Any:
+        if isinstance(axes, int):
+            return [reduction(x, ops.along(x, [axes], keep)), POSITIONS]
+        if isinstance(axes, Value | np.ndarray):
+            raise ModelError("use torch.maximum or torch.minimum for two tensors")
+        return reduction(x, ops.along(x, axes if isinstance(axes, Sequence) else None, keep))
+
+    return rule
+
+
+def _softmax(ending: Ending) -> Rule:
+    return lambda call, x, axis, _: end(x, ending, call.name, x.shape[axis])
+
+
+_MOVES = (
+    "view", "_unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand", "repeat",
+    "slice", "select", "index", "index_select", "gather", "split", "split_with_sizes", "unbind",
+    "cat", "stack", "flip", "roll", "where", "copy", "slice_scatter", "select_scatter",
+    "reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d",
+    "squeeze_", "pixel_shuffle", "pixel_unshuffle", "upsample_nearest1d", "upsample_nearest2d",
+)  # fmt: skip
+_BLANKS = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
+
+RULES: dict[str, Rule] = {
+    "add": lambda _, a, b, alpha: lift(a) + lift(b).scaled(alpha),
+    "sub": lambda _, a, b, alpha: lift(a) - lift(b).scaled(alpha),
+    "rsub": lambda _, a, b, alpha: lift(b) - lift(a).scaled(alpha),
+    "neg": lambda _, x: -x,
+    "mul": lambda _, a, b: ops.multiply(a, b),
+    "div": _divide,
+    **dict.fromkeys(("mm", "bmm", "mv", "dot"), lambda _, a, b: ops.matmul(a, b)),
+    "addmm": lambda _, c, a, b, beta, alpha: ops.gemm(a, b, c, alpha, beta),
+    "convolution": _convolution,
+    **dict.fromkeys(("native_batch_norm", "_native_batch_norm_legit_no_training"), _batch_norm),
+    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), _average_pool),
+    **dict.fromkeys(("max_pool2d_with_indices", "max_pool3d_with_indices"), _max_pool),
+    "_adaptive_avg_pool2d": lambda _, x, sizes: windows.adaptive_average_pool(x, sizes),
+    "sum": _reduce(weighted_sum),
+    "mean": _reduce(ops.average),
+    **dict.fromkeys(("amax", "max"), _reduce(ops.largest)),
+    **dict.fromkeys(("amin", "min"), _reduce(ops.smallest)),
+    "relu": lambda call, x: relu(x, call.name),
+    "leaky_relu": lambda call, x, slope: ops.leaky_relu(x, slope, call.name),
+    "_prelu_kernel": lambda call, x, slope: ops.leaky_relu(lift(x), slope, call.name),
+    "abs": lambda _, x: ops.absolute(x),
+    **dict.fromkeys(("maximum", "clamp_min"), lambda _, a, b: ops.maximum(a, b)),
+    **dict.fromkeys(("minimum", "clamp_max"), lambda _, a, b: ops.minimum(a, b)),
+    **dict.fromkeys(("clamp", "hardtanh"), lambda _, x, low, high: ops.clip(lift(x), low, high)),
+    **dict.fromkeys(("clone", "alias", "detach"), lambda _, x, *rest: x),
+    "_to_copy": _cast,
+    "constant_pad_nd": _pad,
+    **dict.fromkeys(_MOVES, _move),
+    **dict.fromkeys(_BLANKS, _blank),
+    "_softmax": _softmax("softmax"),
+    "_log_softmax": _softmax("log_softmax"),
+    "sigmoid": lambda call, x: end(x, "sigmoid", call.name),
+    "tanh": lambda call, x: end(x, "tanh", call.name),
+}
