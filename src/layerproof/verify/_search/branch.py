@@ -1,0 +1,94 @@
+"""Choose where to split subproblems, and split them. The two halves always cover the whole."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from layerproof.verify._search.dual import Dual
+from layerproof.verify._search.problem import Problem
+from layerproof.verify._search.subproblems import Subproblems
+
+TRIALS = 4
+"""Neurons whose halves are bounded once, before one of them is chosen."""
+
+
+def input_scores(problem: Problem, batch: Subproblems, coefficients: Tensor) -> Tensor:
+    """(B, inputs): how much each input's width moves the bound, and the first unstable neurons."""
+    width = (batch.upper - batch.lower)[:, problem.inputs]
+    scores = _shares(coefficients.abs() * width)
+    for layer, span in zip(problem.layers[1:], problem.spans[1:], strict=False):
+        if 0 in layer.terms:
+            unstable = (batch.lower[:, span] < 0) & (batch.upper[:, span] > 0)
+            scores += _shares(layer.terms[0].gather(unstable.to(width.dtype)) * width)
+            break
+    return scores + 1e-3 * _shares(width)
+
+
+def _shares(values: Tensor) -> Tensor:
+    return (values / values.sum(1, keepdim=True)).nan_to_num_(0, 0, 0)
+
+
+def split_inputs(problem: Problem, batch: Subproblems, scores: Tensor, times: int) -> Subproblems:
+    """Halve the best-scored input of each, `times` over."""
+    for _ in range(times):
+        twice = torch.arange(len(batch), device=scores.device).repeat_interleave(2)
+        batch, scores = batch[twice], scores[twice]
+        at = scores.argmax(1, keepdim=True)
+        middle = (batch.lower.gather(1, at) + batch.upper.gather(1, at))[::2] / 2
+        whole = problem.integers[at[::2]]
+        batch.upper[::2].scatter_(1, at[::2], torch.where(whole, middle.floor(), middle))
+        batch.lower[1::2].scatter_(1, at[::2], torch.where(whole, middle.floor() + 1, middle))
+        scores.scatter_(1, at, scores.gather(1, at) / 2)
+        batch.depth += 1
+    return batch
+
+
+def split_best_neurons(problem: Problem, batch: Subproblems) -> Subproblems:
+    """Split an unstable neuron of each (filtered strong branching, De Palma et al. 2021).
+
+    The candidates are those whose relaxation costs the bound most: by its intercept, and by how far
+    the relaxed minimiser is from the true ReLU.
+    """
+    rough = replace(batch, lower=batch.lower.float(), upper=batch.upper.float())
+    dual = Dual(problem, problem.last, rough.lower, rough.upper, batch.side)
+    weights = dual.mixed(problem.rows[batch.case], batch.mix)
+    point = dual.minimise(weights, batch.parameters)
+    negative, z = point.coefficients.clamp(max=0), point.neurons
+    low, high = rough.lower[:, problem.neurons], rough.upper[:, problem.neurons]
+    height = (1 - torch.maximum(z / low, z / high)).clamp_(0, 1)
+    cost = dual.intercept * (0.05 * point.coefficients.abs() - negative * (0.5 + height))
+    # In float64, since a neuron may be unstable by less than float32 holds.
+    unstable = ((batch.lower < 0) & (batch.upper > 0))[:, problem.neurons]
+    scores = torch.where(unstable, (cost + 1e-12 * dual.intercept).nan_to_num_(0, 0, 0), -1)
+    top, candidates = scores.topk(min(TRIALS, scores.shape[1]))
+    worth = []
+    for candidate in candidates.split(1, 1):
+        halves = _split_neurons(problem, rough, candidate, point.coefficients)
+        trial = Dual(problem, problem.last, halves.lower, halves.upper, halves.side)
+        bounds = trial.estimate(weights.repeat_interleave(2, 0), halves.parameters).view(-1, 2)
+        worth.append(bounds.amin(1) + 0.5 * bounds.amax(1))
+    merit = torch.stack(worth, 1).nan_to_num_(0).masked_fill_(top < 0, -torch.inf)
+    chosen = candidates.gather(1, merit.argmax(1, keepdim=True))
+    return _split_neurons(problem, batch, chosen, point.coefficients)
+
+
+def _split_neurons(
+    problem: Problem, batch: Subproblems, neurons: Tensor, coefficients: Tensor
+) -> Subproblems:
+    """Put each one's neuron (B, 1) below 0 and above 0. `coefficients` are of the neurons' outputs."""
+    halves = batch[torch.arange(len(batch), device=neurons.device).repeat_interleave(2)]
+    zero = batch.lower.new_zeros(len(batch), 1)
+    halves.upper[::2, problem.neurons].scatter_reduce_(1, neurons, zero, "amin")
+    halves.lower[1::2, problem.neurons].scatter_reduce_(1, neurons, zero, "amax")
+    halves.side[::2].scatter_(1, neurons, -1)
+    halves.side[1::2].scatter_(1, neurons, 1)
+    # These multipliers give each half its parent's bound to start from.
+    slope, weight = (
+        batch.parameters.gather(1, neurons),
+        coefficients.gather(1, neurons).clamp(min=0),
+    )
+    halves.parameters[::2].scatter_(1, neurons, weight * slope)
+    halves.parameters[1::2].scatter_(1, neurons, weight * (1 - slope))
+    halves.depth += 1
+    return halves

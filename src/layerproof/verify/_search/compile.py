@@ -1,0 +1,127 @@
+"""From a network and cases that share a box to a `Problem`, with first bounds."""
+
+import weakref
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from layerproof.network import Affine, Network
+from layerproof.verify._formula import Atom, Case, Variable
+from layerproof.verify._search.bounds import (
+    Lines,
+    interval,
+    relax,
+    round_inward,
+    tighten_layer,
+)
+from layerproof.verify._search.maps import Map
+from layerproof.verify._search.problem import LARGEST, Layer, Problem
+from layerproof.verify._search.settings import Clock, Undecidable
+
+ALWAYS = Atom({}, Fraction(1))
+
+
+class _Compiled:
+    """An affine function on torch's side, with the errors of its coefficients."""
+
+    def __init__(self, affine: Affine) -> None:
+        self.terms = {source: Map(matrix) for source, matrix in affine.terms.items()}
+        self.errors = {source: Map(matrix) for source, matrix in affine.term_errors.items()}
+        self.bias, self.bias_error = torch.tensor(affine.bias), torch.tensor(affine.bias_error)
+
+    def layer(self, largest: Sequence[Tensor], gamma: float) -> Layer:
+        """With the slop that holds while each source stays within its `largest` magnitudes."""
+        bias, error = self.bias.to(largest[0]), self.bias_error.to(largest[0])
+        size = sum((m.spread(largest[source]) for source, m in self.terms.items()), bias.abs())
+        error = sum((m.forward(largest[source]) for source, m in self.errors.items()), error)
+        return Layer(self.terms, bias, (size * gamma).add_(error, alpha=2))
+
+
+_networks: weakref.WeakKeyDictionary[Network, list[_Compiled]] = weakref.WeakKeyDictionary()
+
+
+def compile_cases(
+    network: Network, cases: Sequence[Case], integers: Sequence[int], device: str, clock: Clock
+) -> tuple[Problem, Tensor, Tensor, list[Lines]]:
+    """The problem, bounds (1, variables) that hold over the whole box, and their relaxation."""
+    if network not in _networks:
+        _networks[network] = [_Compiled(layer.pre) for layer in network.layers]
+    places: dict[Atom, int] = {}
+    rows = [[places.setdefault(a, len(places)) for a in case.atoms or [ALWAYS]] for case in cases]
+    longest = max(map(len, rows))
+    stack = [*_networks[network], _Compiled(_constraints(network, list(places)))]
+    sizes = [network.input_size, *(len(part.bias) for part in stack)]
+    zeros = [torch.zeros(size, dtype=torch.float64, device=device) for size in sizes]
+    # Placeholders, each replaced once the bounds that its slop depends on are known.
+    layers = [Layer({}, zero, zero) for zero in zeros]
+    whole = torch.zeros_like(zeros[0], dtype=torch.bool)
+    filled = torch.tensor([row + row[-1:] * (longest - len(row)) for row in rows], device=device)
+    problem = Problem(layers, filled, whole)
+    lower, upper = (
+        torch.cat([torch.tensor(side, device=device), *zeros[1:-1]]).unsqueeze(0)
+        for side in (cases[0].box.lower, cases[0].box.upper)
+    )
+    if len(integers):
+        whole[list(integers)] = True
+        round_inward(lower[:, problem.inputs], upper[:, problem.inputs], whole)
+    gamma = 2.0**-50 * (max(sizes) + len(sizes) + 16)
+    largest = [torch.maximum(lower.abs(), upper.abs())[0, problem.inputs]]
+    lines: list[Lines] = []
+    for at, span in enumerate(problem.spans[1:], 1):
+        layers[at] = stack[at - 1].layer(largest, gamma)
+        lower[:, span], upper[:, span] = interval(problem, at, lower, upper)
+        if any(layers[at].terms):
+            tighten_layer(problem, lines, lower, upper, clock)
+        lines.append(relax(layers[at], lower[:, span], upper[:, span]))
+        largest.append(upper[0, span].clamp(min=0))
+    layers[-1] = stack[-1].layer(largest, gamma)
+    if not torch.cat([largest[0], *(layer.slop / gamma for layer in layers)]).max() < LARGEST:
+        raise Undecidable(f"values in the network may exceed {LARGEST:g}, too large to bound")
+    return problem, lower, upper, lines
+
+
+def affine_of(network: Network, variable: Variable) -> Affine:
+    """The tensor that a variable belongs to."""
+    match variable.kind:
+        case "input":
+            return Affine.source(0, network.input_size)
+        case "output":
+            return network.output
+        case "tensor":
+            return network.tensors[str(variable.layer)]
+    source = network.source_of(int(variable.layer))
+    pre = network.layers[source - 1].pre
+    return pre if variable.kind == "pre" else Affine.source(source, pre.size)
+
+
+def _constraints(network: Network, atoms: Sequence[Atom]) -> Affine:
+    """Each atom's left side less its bound."""
+    entries: dict[Variable, list[tuple[int, int, float]]] = {}
+    for row, atom in enumerate(atoms):
+        for variable, coefficient in atom.coefficients.items():
+            entry = row, variable.position, _number(coefficient)
+            entries.setdefault(variable._replace(position=0), []).append(entry)
+    offset = np.array([-_number(atom.bound) for atom in atoms])
+    total = None
+    for tensor, found in (entries or {Variable("input", 0): [(0, 0, 0.0)]}).items():
+        affine, (rows, columns, values) = affine_of(network, tensor), zip(*found, strict=True)
+        if len(atoms) * affine.size < 100_000:
+            matrix = np.zeros((len(atoms), affine.size))
+            matrix[rows, columns] = values
+        else:
+            matrix = sparse.csr_array((values, (rows, columns)), (len(atoms), affine.size))
+        part = affine.mapped(matrix, offset if total is None else None, inexact=True)
+        total = part if total is None else total + part
+    assert total is not None
+    return total
+
+
+def _number(value: Fraction) -> float:
+    """Within an ulp, or else within the allowance for underflow."""
+    if abs(value) > LARGEST:
+        raise Undecidable(f"the query has a number beyond {LARGEST:g}, too large to bound")
+    return float(value)

@@ -1,0 +1,96 @@
+"""Settle a leaf in rational arithmetic, for when its optimum is 0 to within rounding."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from layerproof.network import Affine, Network
+from layerproof.verify._formula import Case
+from layerproof.verify._search.compile import affine_of
+from layerproof.verify._search.settings import Clock
+
+Rationals: TypeAlias = NDArray[Any]
+
+MAX_PRODUCTS = 300_000
+_rational = np.vectorize(Fraction, otypes=[object])
+
+
+def can_settle(network: Network, case: Case) -> bool:
+    """The stored weights must be the true ones, and few enough to multiply in Python."""
+    affines = [layer.pre for layer in network.layers]
+    tensors = {v._replace(position=0) for atom in case.atoms for v in atom.coefficients}
+    affines += [affine_of(network, tensor) for tensor in tensors]
+    weights = sum(term.shape[0] * term.shape[1] for a in affines for term in a.terms.values())
+    return all(a.exact for a in affines) and weights * network.input_size <= MAX_PRODUCTS
+
+
+def feasible_point(
+    network: Network,
+    case: Case,
+    lower: NDArray[np.float64],
+    upper: NDArray[np.float64],
+    active: NDArray[np.bool_],
+    clock: Clock,
+) -> list[Fraction] | None:
+    """An input in the box that satisfies the case, with each neuron on its given side."""
+    # A form is a constant, and then coefficients of the inputs' distances from `lower`.
+    inputs = _rational(np.column_stack([lower, np.eye(len(lower))]))
+    sources, forms = [inputs], []
+    for layer in network.layers:
+        clock.left()
+        pre = _forms(layer.pre, sources)
+        on, active = active[: len(pre), None], active[len(pre) :]
+        sources.append(np.where(on, pre, Fraction(0)))
+        forms += list(np.where(on, -pre, pre))
+    one = _rational(np.eye(len(lower) + 1)[0])
+    forms += list(inputs - np.outer(_rational(upper), one))
+    strict, tensors = [False] * len(forms), {}
+    for atom in (*case.box.atoms, *case.atoms):
+        form = -atom.bound * one
+        for variable, coefficient in atom.coefficients.items():
+            if (tensor := variable._replace(position=0)) not in tensors:
+                tensors[tensor] = _forms(affine_of(network, tensor), sources)
+            form = form + coefficient * tensors[tensor][variable.position]
+        forms.append(form)
+        strict.append(atom.strict)
+    distances = _simplex(np.array(forms), strict, clock)
+    return None if distances is None else list(inputs[:, 0] + distances)
+
+
+def _forms(affine: Affine, sources: Sequence[Rationals]) -> Rationals:
+    total = _rational(np.outer(affine.bias, np.eye(sources[0].shape[1])[0]))
+    for source, term in affine.terms.items():
+        total = (
+            total + _rational(term.toarray() if sparse.issparse(term) else term) @ sources[source]
+        )
+    return np.asarray(total)
+
+
+def _simplex(forms: Rationals, strict: Sequence[bool], clock: Clock) -> Rationals | None:
+    """Some x >= 0 at which every form is at most 0, or below 0 where strict.
+
+    The dual simplex method with Bland's rule. Row i of the table gives a basic variable as
+    c + d * delta + a . (the others), where delta is an infinitesimal that makes bounds strict.
+    """
+    count = forms.shape[1] - 1
+    table = np.column_stack([-forms[:, 0], _rational(-np.array(strict, int)), -forms[:, 1:]])
+    free, basic = list(range(count)), list(range(count, count + len(forms)))
+    while short := [row for row in range(len(basic)) if tuple(table[row, :2]) < (0, 0)]:
+        clock.left()
+        row = min(short, key=basic.__getitem__)
+        if not (helpful := [at for at in range(count) if table[row, 2 + at] > 0]):
+            return None
+        at = min(helpful, key=free.__getitem__)
+        pivot, factors = table[row, 2 + at], table[:, 2 + at].copy()
+        solved = -table[row] / pivot
+        solved[2 + at] = 1 / pivot
+        table[:, 2 + at] = Fraction(0)
+        table += np.outer(factors, solved)
+        table[row], basic[row], free[at] = solved, free[at], basic[row]
+    delta = min([Fraction(1), *(c / -d for c, d in table[:, :2] if d < 0)]) / 2
+    values = dict(zip(basic, table[:, 0] + delta * table[:, 1], strict=True))
+    return np.array([values.get(variable, Fraction(0)) for variable in range(count)])

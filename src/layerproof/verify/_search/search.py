@@ -1,0 +1,129 @@
+"""Branch and bound over the cases that share one box."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from layerproof.verify._formula import Case
+from layerproof.verify._search import attack
+from layerproof.verify._search.bounds import substitute
+from layerproof.verify._search.compile import compile_cases
+from layerproof.verify._search.context import Context
+from layerproof.verify._search.dual import Dual
+from layerproof.verify._search.patterns import sides
+from layerproof.verify._search.problem import minimum
+from layerproof.verify._search.propagate import Propagator, is_sparse
+from layerproof.verify._search.reduce import without_stable
+from layerproof.verify._search.root import optimise_neurons
+from layerproof.verify._search.settings import Undecidable
+from layerproof.verify._search.step import SHRINKABLE, Step
+from layerproof.verify._search.subproblems import Stack, Subproblems
+
+FEW_INPUTS = 12
+LARGE = 400
+"""Neurons, from which it pays to take out the stable ones."""
+ROUND_WORK = 1e8
+"""Multiplications in one pass over a batch."""
+MAX_BATCH = 512
+MAX_DOUBTS = 200
+
+
+class Search:
+    """Making one bounds the whole box once, which closes the easy cases."""
+
+    def __init__(self, context: Context, cases: Sequence[Case]) -> None:
+        self._context, settings = context, context.settings
+        problem, self._lower, self._upper, lines = compile_cases(
+            context.network, cases, context.integers, settings.device, context.clock
+        )
+        lower, upper = self._lower[:, problem.inputs], self._upper[:, problem.inputs]
+        rows = torch.arange(len(problem.layers[-1].bias), device=lower.device).unsqueeze(0)
+        least = minimum(*substitute(problem.layers, lines, rows, both=False), lower, upper)[0]
+        self.open = ((least[problem.rows] <= 0).all(1) & (lower <= upper).all()).nonzero()[:, 0]
+        few = int((lower < upper).sum()) <= FEW_INPUTS
+        logical = len(self.open) > 0 and problem.inputs.stop <= SHRINKABLE and is_sparse(problem)
+        by_inputs = {"auto": few or logical, "inputs": True, "neurons": False}[settings.strategy]
+        propagator = Propagator(problem) if logical and by_inputs else None
+        self._step = Step(context, problem, cases, by_inputs, propagator)
+        self._random = torch.Generator().manual_seed(settings.seed)
+        context.subproblems += 1
+
+    def glance(self) -> None:
+        """A quick attack on the whole box."""
+        if self._context.settings.attack:
+            box = (side[:, self._step.problem.inputs] for side in (self._lower, self._upper))
+            lower, upper = (side.expand(len(self.open), -1) for side in box)
+            self._attack(lower, upper, self.open, 0 if self._step.by_inputs else 30)
+
+    def run(self) -> None:
+        """Close every open case, or note a doubt about it, or raise."""
+        context, stack, rounds = self._context, Stack(), 0
+        if not self._step.by_inputs:
+            self._prepare_neurons()
+        size, inputs = self._batch_size(), self._step.problem.inputs
+        unstarted = list(reversed(self.open.split(size))) if len(self.open) else []
+        while unstarted or stack.size:
+            context.clock.left()
+            batch = stack.pop(size) if stack.size else self._roots(unstarted.pop())
+            if (stack.size + len(batch)) * batch.nbytes / len(batch) > context.settings.memory:
+                raise Undecidable("the open subproblems outgrew the memory budget")
+            if len(context.doubts) > MAX_DOUBTS:
+                raise Undecidable(context.doubts[0])
+            context.subproblems += len(batch)
+            rounds += 1
+            if context.settings.attack and rounds >= 4 and rounds.bit_count() == 1:
+                box = batch.lower[:, inputs], batch.upper[:, inputs]
+                self._attack(*box, batch.case, min(200, 4 * rounds))
+            for halves in self._step(batch, size // 4 // (stack.size + len(batch))):
+                stack.push(halves)
+
+    def _batch_size(self) -> int:
+        return int(min(MAX_BATCH, max(8, ROUND_WORK / self._step.problem.cost)))
+
+    def _prepare_neurons(self) -> None:
+        """Splitting neurons leaves the others' bounds as they are, so make those as good as can be."""
+        self._reduce()
+        parts = self.open.split(self._batch_size())
+        self.open = torch.cat([self._step.bound(self._roots(part))[0].case for part in parts])
+        if len(self.open):
+            optimise_neurons(self._step.problem, self._lower, self._upper, self._context.clock)
+            self._reduce()
+
+    def _reduce(self) -> None:
+        neurons = self._step.problem.neurons
+        if neurons.stop - neurons.start > LARGE:
+            problem, kept = without_stable(self._step.problem, self._lower, self._upper)
+            self._lower, self._upper = self._lower[:, kept], self._upper[:, kept]
+            self._step = replace(self._step, problem=problem)
+
+    def _roots(self, cases: Tensor) -> Subproblems:
+        problem = self._step.problem
+        lower, upper = self._lower.repeat(len(cases), 1), self._upper.repeat(len(cases), 1)
+        side = torch.zeros_like(lower, dtype=torch.int8)
+        for row, case in enumerate(cases.tolist()):
+            for place, sign in sides(self._context.network, self._step.cases[case]):
+                side[row, place if problem.origins is None else problem.origins == place] = sign
+        lower = torch.where(side > 0, lower.clamp(min=0), lower)
+        upper = torch.where(side < 0, upper.clamp(max=0), upper)
+        side = side[:, problem.neurons]
+        parameters = Dual(problem, problem.last, lower, upper, side).initial().float()
+        mix = torch.zeros_like(problem.rows[cases], dtype=torch.float32)
+        return Subproblems(lower, upper, cases, side, parameters, mix, torch.zeros_like(cases))
+
+    def _attack(self, lower: Tensor, upper: Tensor, cases: Tensor, steps: int) -> None:
+        """Sample these boxes, and descend from the best samples."""
+        count = self._batch_size()
+        rows = torch.arange(max(count, min(len(cases), 8 * count)), device=cases.device) % len(
+            cases
+        )
+        x = attack.sample(lower[rows], upper[rows], self._random)
+        violation = self._step.try_points(x, cases[rows])
+        if steps:
+            few = self._step.by_inputs
+            best = violation.argsort()[:64] if few else torch.arange(min(count, 64))
+            rows, problem = rows[best], self._step.problem
+            box, clock = (lower[rows], upper[rows]), self._context.clock
+            x = attack.descend(problem, x[best], *box, cases[rows], steps, clock)
+            self._step.try_points(x, cases[rows])

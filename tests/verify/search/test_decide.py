@@ -1,0 +1,219 @@
+"""The search against an independent reference: one linear program for each activation pattern."""
+
+import itertools
+import time
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+from torch import nn
+
+from layerproof.network import Network
+from layerproof.verify._formula import Atom, Box, Case, Variable
+from layerproof.verify._search import Settings, decide, search
+from layerproof.verify._search.compile import affine_of
+
+STRATEGIES = ["inputs", "neurons"]
+
+
+def network_of(*layers):
+    """From (weights, bias) for each layer."""
+    modules = []
+    for weights, bias in layers:
+        linear = nn.Linear(*reversed(np.shape(weights)), dtype=torch.float64)
+        linear.weight.data, linear.bias.data = (
+            torch.tensor(np.array(v, float)) for v in (weights, bias)
+        )
+        modules += [linear, nn.ReLU()]
+    example = torch.zeros(1, modules[0].in_features, dtype=torch.float64)
+    return Network.from_torch(nn.Sequential(*modules[:-1]), example)
+
+
+def random_layers(random, sizes, density=1.0):
+    return [
+        (random.normal(size=(m, n)) * (random.random((m, n)) < density), random.normal(size=m) / 2)
+        for n, m in itertools.pairwise(sizes)
+    ]
+
+
+def atom(coefficients, bound, strict=False, kind="output", layer=0):
+    terms = {Variable(kind, at, layer): Fraction(c) for at, c in enumerate(coefficients) if c}
+    return Atom(terms, Fraction(bound), strict)
+
+
+def answer(network, lower, upper, *conjunctions, integers=(), seconds=30, **options):
+    box = Box(np.array(lower, float), np.array(upper, float), ())
+
+    def holds(atom, sources):
+        values = (
+            c * Fraction(affine_of(network, v)(sources)[0, v.position])
+            for v, c in atom.coefficients.items()
+        )
+        total = sum(values)
+        return total < atom.bound if atom.strict else total <= atom.bound
+
+    def confirm(x):
+        x = np.clip(x, lower, upper)
+        x[list(integers)] = x[list(integers)].round()
+        sources = network.sources(x[None])
+        return x if any(all(holds(a, sources) for a in c) for c in conjunctions) else None
+
+    cases = [Case(box, tuple(atoms)) for atoms in conjunctions]
+    return decide(
+        network, cases, integers, confirm, time.monotonic() + seconds, Settings(**options)
+    )
+
+
+def least_worst(layers, lower, upper, rows):
+    """The least, over the box, of the largest of `rows` times the output."""
+    best, inputs = np.inf, len(lower)
+    for pattern in itertools.product(
+        *(itertools.product([0, 1], repeat=len(b)) for _, b in layers[:-1])
+    ):
+        slope, offset, sides = np.eye(inputs), np.zeros(inputs), []
+        for (weights, bias), on in zip(layers, [*map(np.array, pattern), None], strict=True):
+            slope, offset = weights @ slope, weights @ offset + bias
+            if on is not None:
+                sides.append((1 - 2 * on)[:, None] * np.column_stack([slope, 0 * offset, offset]))
+                slope, offset = on[:, None] * slope, on * offset
+        forms = np.vstack(
+            [*sides, np.column_stack([rows @ slope, -np.ones(len(rows)), rows @ offset])]
+        )
+        limits = [*zip(lower, upper, strict=True), (None, None)]
+        result = linprog(np.eye(inputs + 1)[-1], forms[:, :-1], -forms[:, -1], bounds=limits)
+        best = min(best, result.fun) if result.success else best
+    return best
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10_000), st.integers(1, 4), st.integers(1, 3), st.sampled_from([0.35, 1]))
+def test_verdicts_equal_those_from_enumerating_patterns(seed, inputs, count, density):
+    random = np.random.default_rng(seed)
+    layers, rows = random_layers(random, [inputs, 3, 3, 3], density), random.normal(size=(count, 3))
+    network, lower, upper = (
+        network_of(*layers),
+        -random.random(inputs) * 2,
+        random.random(inputs) * 2,
+    )
+    optimum = least_worst(layers, lower, upper, rows)
+    for strategy, (gap, expected) in itertools.product(
+        STRATEGIES, [(-1e-5, "unsat"), (1e-5, "sat")]
+    ):
+        atoms = [atom(row, optimum + gap) for row in rows]
+        assert (
+            answer(network, lower, upper, atoms, strategy=strategy, attack=False).status == expected
+        )
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10_000), st.sampled_from(STRATEGIES), st.booleans())
+def test_a_planted_counterexample_is_never_missed(seed, strategy, reducing):
+    """The outputs must all lie within 1e-6 of those at one point."""
+    random = np.random.default_rng(seed)
+    network = network_of(*random_layers(random, [3, 8, 8, 8, 3]))
+    y = network(random.uniform(-0.5, 0.5, (1, 3)))[0]
+    atoms = [atom(s * np.eye(3)[at], s * y[at] + 1e-6) for at in range(3) for s in (1, -1)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "LARGE", 0 if reducing else 10**9)
+        assert (
+            answer(network, [-0.5] * 3, [0.5] * 3, atoms, strategy=strategy, attack=False).status
+            == "sat"
+        )
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10_000), st.sampled_from(STRATEGIES), st.sampled_from([0.3, 1]))
+def test_integer_verdicts_equal_those_from_trying_every_point(seed, strategy, density):
+    network = network_of(*random_layers(np.random.default_rng(seed), [4, 6, 5, 1], density))
+    least = network(np.array(list(itertools.product([-1.0, 0, 1], repeat=4)))).min()
+    for gap, expected in [(-1e-6, "unsat"), (1e-6, "sat")]:
+        atoms, options = [atom([1], least + gap)], {"strategy": strategy, "attack": False}
+        assert (
+            answer(network, [-1.5] * 4, [1.9] * 4, atoms, integers=range(4), **options).status
+            == expected
+        )
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10_000))
+def test_a_network_that_encodes_clauses_is_decided_as_they_are(seed):
+    random, count = np.random.default_rng(seed), 13
+    clauses = np.array(
+        [random.permutation([*random.choice([-1, 1], 3), *[0] * 10]) for _ in range(58)]
+    )
+    points = np.array(list(itertools.product([-1, 1], repeat=count)))
+    expected = "sat" if ((points @ clauses.T) > -3).all(1).any() else "unsat"
+    hidden = np.vstack([-clauses, np.eye(count), 2 * np.eye(count)])
+    bias = np.concatenate([1 - (clauses < 0).sum(1), np.zeros(count), -np.ones(count)])
+    outputs = [np.repeat([1, 0, 0], [58, count, count]), np.repeat([0, 1, -1], [58, count, count])]
+    network, atoms = network_of((hidden, bias), (outputs, [0, 0])), [atom([1], 0), atom([0, 1], 0)]
+    assert answer(network, [0] * count, [1] * count, atoms, attack=False).status == expected
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+class TestAtTheBoundary:
+    relu = staticmethod(lambda: network_of(([[1]], [0]), ([[1]], [0])))
+    toy = staticmethod(
+        lambda: network_of(
+            ([[1, -1], [1, 1]], [0, 0]),
+            ([[0.5, -0.2], [-0.5, 0.1]], [0, 0]),
+            ([[1, -1], [-1, 1]], [0, 0]),
+        )
+    )
+
+    @pytest.mark.parametrize(
+        ("bound", "strict", "expected"),
+        [(0, True, "unsat"), (0, False, "sat"), (-5e-324, False, "unsat")],
+    )
+    def test_a_relu_against_zero(self, strategy, bound, strict, expected):
+        atoms = [atom([1], bound, strict)]
+        assert (
+            answer(self.relu(), [-1], [1], atoms, strategy=strategy, attack=False).status
+            == expected
+        )
+
+    @pytest.mark.parametrize(("strict", "expected"), [(True, "unsat"), (False, "sat")])
+    def test_a_pattern_whose_optimum_is_exactly_zero(self, strategy, strict, expected):
+        on, off = atom([-1], 0, strict, "pre", 1), atom([0, 1], 0, False, "pre", 1)
+        atoms = [on, off, atom([1, -1], 0)]
+        assert answer(self.toy(), [-9, -9], [9, 9], atoms, strategy=strategy).status == expected
+
+    def test_every_input_fixed(self, strategy):
+        for bound, expected in [(0.25, "sat"), (np.nextafter(0.25, 0), "unsat")]:
+            result = answer(self.relu(), [0.25], [0.25], [atom([1], bound)], strategy=strategy)
+            assert result.status == expected
+
+    def test_a_real_solution_that_no_float_holds_is_unknown(self, strategy):
+        atoms = [atom([3], 1), atom([-3], -1)]
+        result = answer(self.relu(), [-1], [1], atoms, strategy=strategy)
+        assert (result.status, "real arithmetic" in result.reason) == ("unknown", True)
+
+    @pytest.mark.parametrize("scale", [1e8, 1e16])
+    def test_cancellation_never_gives_unsat(self, strategy, scale):
+        """In real arithmetic the output is x, but in floats the large bias absorbs it."""
+        network = network_of(([[1], [0]], [scale, scale]), ([[1, -1]], [0]))
+        result = answer(network, [0], [1e-9], [atom([-1], -5e-10)], strategy=strategy)
+        assert result.status == "unknown"
+
+
+def hard():
+    network = network_of(*random_layers(np.random.default_rng(0), [30, 60, 60, 60, 1]))
+    return network, [-1] * 30, [1] * 30, [atom([1], -9000)]
+
+
+def test_a_query_that_is_out_of_time_says_so():
+    assert answer(*hard(), seconds=0.3).status == "timed-out"
+
+
+def test_a_query_that_is_out_of_memory_says_so():
+    result = answer(*hard(), memory=100_000)
+    assert (result.status, "memory" in result.reason) == ("unknown", True)
+
+
+def test_values_too_large_to_bound_give_unknown():
+    network = network_of(([[1e60]], [0]), ([[1e60]], [0]))
+    assert answer(network, [-1], [1], [atom([1], -1)]).status == "unknown"
