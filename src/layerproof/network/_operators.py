@@ -93,7 +93,7 @@ def along(x: Value, axes: Sequence[int] | None, keep: bool) -> np.ndarray:
 
 def average(x: Value, groups: np.ndarray) -> Value:
     """The mean of each group of indices on the last axis, leaving out negative ones."""
-    return weighted_sum(x, groups) / (groups >= 0).sum(-1)
+    return weighted_sum(x, groups) / np.asarray((groups >= 0).sum(-1))
 
 
 def largest(x: Value, groups: np.ndarray) -> Value:
