@@ -50,6 +50,10 @@ def test_an_expression_in_the_schemas_names(run):
     assert "declared range of v[0]" in result.err
 
 
+def test_an_expression_may_start_with_a_minus_sign(run):
+    assert run("verify '-1 <= x <= 1 and not y[0] < 9' --network toy.onnx").out == "unsat\n"
+
+
 def test_robustness(run):
     np.save("x.npy", [[1.0, -1.0]])
     assert run("verify --network toy.onnx --around x.npy --epsilon 0.1").out == "unsat\n"

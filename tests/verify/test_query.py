@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from verify.nets import dense
+from verify.nets import dense, schema_file
 from verify.test_language import holds
 
 import layerproof as lp
@@ -57,6 +57,14 @@ def test_operators_mean_what_they_say(identity):
 def test_misuse_is_refused(identity, build, message):
     with pytest.raises(QueryError, match=message):
         build(lp.inputs(identity))
+
+
+def test_whole_inputs_are_whole_in_the_units_that_declared_them(identity, tmp_path):
+    schema = schema_file(tmp_path, 'inputs = [{ name = "v", count = 3, std = 2 }]')
+    x, v = lp.inputs(identity), lp.inputs(identity, schema)
+    assert len(expand(x.between(0, 1).with_integers(v[0]), identity).cases) == 3
+    with pytest.raises(QueryError, match="declared whole without it"):
+        v.between(0, 1).with_integers(x[0])
 
 
 def test_a_ball_encloses_the_exact_one(identity):

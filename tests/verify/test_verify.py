@@ -32,7 +32,7 @@ from layerproof.verify import Query, QueryError
     ],
 )
 def test_verdicts(identity, text, status, attack):
-    result = lp.verify(identity, f"-1 <= x <= 1 and {text}", 20, attack=attack)
+    result = lp.verify(identity, f"-1 <= x <= 1 and {text}", 8, attack=attack)
     assert result.status == status
     assert (result.witness is not None) == (status == "sat")
 

@@ -19,7 +19,7 @@ app = typer.Typer(
 app.command()(_demo.demo)
 app.command()(_layers.layers)
 app.add_typer(_guard.app, name="guard")
-app.command()(_verify.verify)
+app.command(cls=_verify.Command)(_verify.verify)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     epilog=_supports.EPILOG,

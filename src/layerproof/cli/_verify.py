@@ -1,6 +1,7 @@
 """`layerproof verify`, after the command line of the VNN-LIB 2.0 standard."""
 
 import json
+import re
 import sys
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from layerproof.cli import _arguments as arguments
 from layerproof.cli._terminal import plain, say
@@ -16,6 +18,13 @@ from layerproof.errors import LayerproofError, describe
 
 if TYPE_CHECKING:
     from layerproof.verify import Outcome, Query, Result, Witness
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Keep a query such as `-1 <= x <= 1` from being read as an option."""
+        spaced = [f" {word}" if re.match(r"-[^-o].*[<>=≤≥≠]", word) else word for word in args]
+        return super().parse_args(ctx, spaced)
 
 
 def verify(

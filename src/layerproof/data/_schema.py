@@ -93,7 +93,7 @@ class Schema:
 
     def _scaling(self, kind: str) -> NDArray[np.float64]:
         pairs = [(feature.mean, feature.std) for feature in self.features(kind)]
-        return np.array(pairs or [(0, 1)], dtype=np.float64).T
+        return np.array(pairs, dtype=np.float64).T if pairs else np.array([0.0, 1.0])
 
 
 def _ordinary(number: Decimal) -> Decimal:

@@ -1,6 +1,7 @@
 """From the region that a query states to the finite boxes that the search is given."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import product
@@ -26,12 +27,14 @@ MAX_NUMBERS = 20_000_000
 class Boxes:
     """Makes one query's boxes, equal ones as one object, and notes where it changes a range."""
 
-    def __init__(self, network: "Network", schema: "Schema | None", domain: Domain) -> None:
+    def __init__(
+        self, network: "Network", schema: "Schema | None", domain: Domain, deadline: float
+    ) -> None:
         self.network, self.schema, self.domain = network, schema, domain
         self.notes: dict[str, None] = {}
         self.made: list[tuple[Region, Box]] = []
         self.known: dict[bytes, list[Box]] = {}
-        self.numbers = 0
+        self.numbers, self.deadline = 0, deadline
         ranges: Any = conjuncts(domain.ranges)
         self.declared = self.region(ranges) if ranges else None
 
@@ -39,15 +42,20 @@ class Boxes:
         self.spend(self.network.input_size)
         return Region.of(bounds, self.network.input_size, self.domain.whole)
 
-    def spend(self, numbers: int) -> None:
+    def spend(self, numbers: int = 0) -> None:
+        """Account for memory, and raise TimeoutError if the time is up."""
+        if time.monotonic() > self.deadline:
+            raise TimeoutError
         self.numbers += numbers
         if self.numbers > MAX_NUMBERS:
             raise QueryError("the query's cases are too large to hold; ask it in parts")
 
     def of(self, region: Region, links: Sequence[Atom]) -> list[Box]:
         """Boxes that cover the region. `links` are the case's other atoms that hold an input."""
+        self.spend()
         if self.declared is not None:
-            cut = (region.outer > self.declared.outer) & np.isfinite(region.outer)
+            ends = self.declared.outer
+            cut = ((region.outer > ends) | (-region.outer > ends[::-1])) & np.isfinite(region.outer)
             self.note(cut, "The query reaches past the declared range of {}, and was cut to it.")
             region &= self.declared
         if region.is_empty():
@@ -70,7 +78,7 @@ class Boxes:
             self.note(np.isfinite(fill), "Bounds on {} are those of the network's header.")
             region &= Region(fill, fill, {})
         if np.isinf(region.outer).any():
-            region &= self.region(implied_bounds(region, links))
+            region &= self.region(implied_bounds(region, links, self.spend))
         if (missing := np.isinf(region.outer)).any():
             side = "upper" if missing[1].any() else "lower"
             raise QueryError(

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -58,15 +57,13 @@ def expand(query: Query, network: "Network", deadline: float = math.inf) -> Expa
     formula = resolve(join(True, [query.formula, domain.sums]))
     if isinstance(formula, Junction) and formula.cases > MAX_CASES:
         raise QueryError(TOO_MANY)
-    boxes = Boxes(network, query.schema, domain)
+    boxes = Boxes(network, query.schema, domain, deadline)
     walk = _Walk(network, boxes)
     covers: dict[Disjunct, list[Box]] = {}
     cases: dict[tuple[Box, tuple[Atom, ...]], None] = {}
     for regions, atoms in walk.disjuncts(formula):
         links = tuple(filter(walk.links.__contains__, atoms))
         if (regions, links) not in covers:
-            if covers and time.monotonic() > deadline:
-                raise TimeoutError
             region = reduce(operator.and_, regions) if regions else boxes.region([])
             covers[regions, links] = boxes.of(region, links)
         atoms = tuple(dict.fromkeys(atoms))

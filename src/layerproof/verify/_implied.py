@@ -1,6 +1,6 @@
 """Bounds on inputs that follow from constraints on several at once, such as x0 + x1 <= 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -10,7 +10,9 @@ from layerproof.verify._logic import SIGNS, bound_atom
 from layerproof.verify._region import Region
 
 
-def implied_bounds(region: Region, atoms: Sequence[Atom]) -> list[Atom]:
+def implied_bounds(
+    region: Region, atoms: Sequence[Atom], check_time: Callable[[], None]
+) -> list[Atom]:
     """A bound for each side that the region leaves open, or none if some side has none.
 
     An LP proposes multipliers m >= 0 for the rows A x <= b, and the rest is exact. With
@@ -31,6 +33,7 @@ def implied_bounds(region: Region, atoms: Sequence[Atom]) -> list[Atom]:
     matrix, costs = matrix.tocsc(), [float(row.bound) for row in rows]
     found: dict[tuple[int, int], tuple[Fraction, Fraction]] = {}
     for side, position in np.argwhere(~known).tolist():
+        check_time()
         target = np.zeros(known.shape[1])
         target[position] = SIGNS[side]
         solution = optimize.linprog(costs, A_eq=matrix, b_eq=target)

@@ -1,6 +1,7 @@
 """Runs the rows of a VNN-COMP instances.csv, and writes their verdicts."""
 
 import csv
+import importlib
 import io
 import math
 import os
@@ -68,6 +69,9 @@ def verify_instances(
     workers = max(1, min(workers, len(rows)))
     if "memory" not in settings:
         chosen = replace(chosen, memory=max(chosen.memory // workers, 1 << 30))
+    if any(".onnx" in row.onnx for row in rows):
+        # Once for all workers. Not onnxruntime, whose import starts a thread that a fork loses.
+        importlib.import_module("onnx")
     runner = _Runner(Path(instances).parent, chosen)
     values = run_jobs(runner, rows, workers * (workers > 1), lambda row: row.limit * 1.1 + GRACE)
     done: dict[int, Outcome] = {}
@@ -94,7 +98,9 @@ def read_instances(path: Path, timeout: float | None) -> list[Row]:
     if timeout is not None:
         check_timeout(timeout)
     try:
-        reader = csv.reader(io.StringIO(path.read_text("utf-8-sig")), skipinitialspace=True)
+        text = path.read_text("utf-8-sig")
+        delimiter = max(",;\t", key=text.count)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         records = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except OSError as error:
         raise QueryError(f"{path}: cannot be read ({error.strerror})") from error
@@ -113,7 +119,7 @@ def read_instances(path: Path, timeout: float | None) -> list[Row]:
 def _row(line: int, cells: list[str], timeout: float | None) -> Row:
     onnx, vnnlib, stated, *rest = *cells, "", ""
     if not onnx or not vnnlib or any(rest):
-        return Row(line, onnx, vnnlib, 0, "expected network,query,seconds with commas between")
+        return Row(line, onnx, vnnlib, 0, "expected network,query,seconds")
     try:
         limit = float(stated) if stated else DEFAULT_TIMEOUT if timeout is None else timeout
         check_timeout(limit)

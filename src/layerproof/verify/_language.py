@@ -92,7 +92,7 @@ class _Parser:
         return ~premise | self.condition(self.junction("or"))
 
     def junction(self, word: str) -> Any:
-        parts = []
+        parts: list[Query] = []
         while True:
             value = self.junction("and") if word == "or" else self.negation()
             if not parts and self.peek() != word:

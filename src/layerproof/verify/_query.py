@@ -1,11 +1,11 @@
 """`Query`: is there an input for which this formula holds?"""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from layerproof.verify._logic import Formula, QueryError, join, negate
+from layerproof.verify._logic import TRUE, Formula, QueryError, join, negate
 
 if TYPE_CHECKING:
     from layerproof.data import Schema
@@ -60,7 +60,7 @@ class Query:
         """Read VNN-LIB 1.0 or 2.0. Its numbers are the network's own, whatever the schema."""
         from layerproof.verify._vnnlib import read_vnnlib
 
-        return replace(read_vnnlib(path), schema=as_schema(schema))
+        return attach(read_vnnlib(path), as_schema(schema))
 
     @staticmethod
     def parse(
@@ -100,18 +100,27 @@ class Query:
 
     def with_integers(self, *inputs: Inputs) -> "Query":
         """The same query over whole values of these inputs."""
-        return self._with(Discrete(integer=_positions(inputs)))
+        return self._with(inputs, lambda positions: Discrete(integer=positions))
 
     def with_binary(self, *inputs: Inputs) -> "Query":
         """The same query, where each of these inputs is 0 or 1."""
-        return self._with(Discrete(binary=_positions(inputs)))
+        return self._with(inputs, lambda positions: Discrete(binary=positions))
 
     def with_one_hot(self, *inputs: Inputs) -> "Query":
         """The same query, where one of these inputs is 1 and the others are 0."""
-        return self._with(Discrete(one_hot=frozenset([_positions(inputs)])))
+        return self._with(inputs, lambda positions: Discrete(one_hot=frozenset([positions])))
 
-    def _with(self, discrete: Discrete) -> "Query":
-        return replace(self, discrete=self.discrete.union(discrete))
+    def _with(
+        self, groups: Iterable[Inputs], kind: Callable[[frozenset[int]], Discrete]
+    ) -> "Query":
+        items = [x for group in groups for x in (group if isinstance(group, Iterable) else [group])]
+        terms = [list(getattr(item, "terms", ())) for item in items]
+        if not terms or any(len(found) != 1 or found[0].kind != "input" for found in terms):
+            raise QueryError(
+                "only inputs, such as x[0] or x[2:5], can be integer, binary or one-hot"
+            )
+        discrete = kind(frozenset(found[0].position for found in terms))
+        return self & Query(TRUE, items[0].schema, discrete)
 
     def __and__(self, other: "Query") -> "Query":
         return _combine(True, [self, other])
@@ -145,6 +154,17 @@ def shared_schema(first: "Schema | None", second: "Schema | None") -> "Schema | 
     return first
 
 
+def attach(query: Query, schema: "Schema | None") -> Query:
+    """The query with this schema, if it does not change what the query says."""
+    if query.schema is not None or schema is None:
+        shared_schema(query.schema, schema)
+        return query
+    discrete = query.discrete.integer.union(query.discrete.binary, *query.discrete.one_hot)
+    if discrete and any(x.scaled for at, x in enumerate(schema.inputs) if at in discrete):
+        raise QueryError("the schema scales an input that was declared whole without it")
+    return replace(query, schema=schema)
+
+
 def _combine(every: bool, queries: list[Query]) -> Query:
     schema, discrete, name = None, Discrete(), None
     declarations: tuple[Declaration, ...] = ()
@@ -156,17 +176,10 @@ def _combine(every: bool, queries: list[Query]) -> Query:
                 "the sides of `|` differ in their integer, binary or one-hot inputs; "
                 "declare those on the whole query"
             )
-        if any(query.discrete):
-            discrete = discrete.union(query.discrete)
         schema, name = shared_schema(schema, query.schema), name or query.network_name
         declarations += query.declarations
+    for query in queries:
+        if any(query.discrete):
+            discrete = discrete.union(attach(query, schema).discrete)
     formula = join(every, [query.formula for query in queries])
     return Query(formula, schema, discrete, declarations, name)
-
-
-def _positions(groups: Iterable[Inputs]) -> frozenset[int]:
-    items = [x for group in groups for x in (group if isinstance(group, Iterable) else [group])]
-    terms = [list(getattr(item, "terms", ())) for item in items]
-    if not terms or any(len(found) != 1 or found[0].kind != "input" for found in terms):
-        raise QueryError("only inputs, such as x[0] or x[2:5], can be integer, binary or one-hot")
-    return frozenset(found[0].position for found in terms)

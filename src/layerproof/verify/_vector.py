@@ -129,7 +129,7 @@ class Vector:
         return _of(self._each(operator.sub, other))
 
     def __rsub__(self, other: Any) -> "Vector":
-        return -(self - other)
+        return (-self).__add__(other)
 
     def __mul__(self, other: Any) -> "Vector":
         return _of(self._each(operator.mul, other))

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias, overload
 
 import torch
@@ -12,7 +12,7 @@ import torch
 from layerproof.network import Network
 from layerproof.verify._expand import expand
 from layerproof.verify._logic import QueryError
-from layerproof.verify._query import Query, SchemaSource, as_schema, shared_schema
+from layerproof.verify._query import Query, SchemaSource, as_schema, attach
 from layerproof.verify._search import Settings, decide
 from layerproof.verify._witness import Witness, WitnessCheck
 
@@ -45,7 +45,7 @@ class Result:
 
 
 @overload
-def verify(  # type: ignore[overload-overlap]
+def verify(
     network: NetworkSource,
     query: QuerySource,
     timeout: float = ...,
@@ -95,9 +95,7 @@ def as_query(
 ) -> Query:
     """Text is an expression if it holds a comparison and names no file."""
     if isinstance(source, Query):
-        if schema is None:
-            return source
-        return replace(source, schema=shared_schema(source.schema, as_schema(schema)))
+        return attach(source, as_schema(schema))
     if not isinstance(source, str | os.PathLike):
         raise QueryError(f"expected a Query, a path or an expression, not {type(source).__name__}")
     compares = isinstance(source, str) and re.search(r"[<>=≤≥≠]", source)
