@@ -9,8 +9,8 @@ from torch import Tensor
 from layerproof.verify._search.problem import UNDERFLOW, Layer, Problem, accumulate, minimum
 from layerproof.verify._search.settings import Clock
 
-CHUNK = 1 << 21
-"""Coefficients held at once."""
+CHUNK, MIN_ROWS = 1 << 17, 32
+"""Coefficients handled at once, few enough to stay in a CPU's cache."""
 MAX_WORK = 2e10
 """Multiplications that one layer's tightening may take. Its least stable neurons go first."""
 
@@ -25,6 +25,9 @@ class Lines(NamedTuple):
     extra: Tensor
     offset: Tensor
     extra_offset: Tensor
+
+    def of(self, subproblems: Tensor) -> "Lines":
+        return Lines(*(part.index_select(0, subproblems) for part in self))
 
 
 def chord(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,25 +94,33 @@ def interval(problem: Problem, at: int, lower: Tensor, upper: Tensor) -> tuple[T
 
 
 def tighten_layer(
-    problem: Problem, lines: Sequence[Lines], lower: Tensor, upper: Tensor, clock: Clock
+    problem: Problem,
+    lines: Sequence[Lines],
+    lower: Tensor,
+    upper: Tensor,
+    clock: Clock,
+    work: float = MAX_WORK,
 ) -> None:
     """Improve in place the bounds of the unstable neurons in the layer after those in `lines`."""
     span = problem.spans[len(lines) + 1]
     low, high = lower[:, span], upper[:, span]
     doubt = torch.minimum(-low, high)
-    counts = (doubt > 0).sum(1)
-    # Rows are padded to one count, so a few wide subproblems must not set it for all.
-    count = min(int(counts.max()), 2 + int(1.5 * counts.sum() / len(counts)))
-    count = min(count, int(MAX_WORK / (2 * len(low) * problem.cost)) + 1)
-    if not count:
-        return
+    # Rows are padded to one count, so subproblems with similar counts go together.
+    counts, order = (doubt > 0).sum(1).sort(descending=True, stable=True)
+    needs = counts.clamp(max=int(work / (2 * len(low) * problem.cost)) + 1).tolist()
     widest = max(len(layer.bias) for layer in problem.layers[: len(lines) + 1])
-    box = lower[:, problem.inputs], upper[:, problem.inputs]
-    for rows in doubt.topk(count, sorted=False).indices.split(1 + CHUNK // (len(low) * widest), 1):
-        clock.left()
-        least = minimum(*substitute(problem.layers, lines, rows, both=True), *box)
-        low.scatter_reduce_(1, rows, least[:, : rows.shape[1]], "amax")
-        high.scatter_reduce_(1, rows, -least[:, rows.shape[1] :], "amin")
+    at_once, start = max(MIN_ROWS, (CHUNK if low.is_cpu else 64 * CHUNK) // (2 * widest)), 0
+    while start < len(needs) and needs[start]:
+        chosen = order[start : start + max(1, at_once // needs[start])]
+        own = lines if len(low) == 1 else [line.of(chosen) for line in lines]
+        box = lower[chosen, problem.inputs], upper[chosen, problem.inputs]
+        for rows in doubt[chosen].topk(needs[start], sorted=False).indices.split(at_once, 1):
+            clock.left()
+            least = minimum(*substitute(problem.layers, own, rows, both=True), *box)
+            places, count = (chosen.unsqueeze(1), rows), rows.shape[1]
+            low[places] = low[places].clamp_(min=least[:, :count])
+            high[places] = high[places].clamp_(max=-least[:, count:])
+        start += len(chosen)
 
 
 def tighten(

@@ -13,16 +13,27 @@ TRIALS = 4
 """Neurons whose halves are bounded once, before one of them is chosen."""
 
 
-def input_scores(problem: Problem, batch: Subproblems, coefficients: Tensor) -> Tensor:
-    """(B, inputs): how much each input's width moves the bound, and the first unstable neurons."""
+def input_scores(problem: Problem, batch: Subproblems) -> Tensor:
+    """(B, inputs): each input's part in what the relaxation costs the bound.
+
+    A neuron costs its intercept times its coefficient. The inputs share that as they share the
+    neuron's range, in the network linearised along its chords.
+    """
+    lower, upper = batch.lower.float(), batch.upper.float()
+    dual = Dual(problem, problem.last, lower, upper, batch.side)
+    weights = dual.mixed(problem.rows[batch.case], batch.mix)
+    after = dual.minimise(weights, batch.parameters).coefficients
+    cost = (after.abs() - after.clamp(max=0)) * dual.intercept
     width = (batch.upper - batch.lower)[:, problem.inputs]
-    scores = _shares(coefficients.abs() * width)
-    for layer, span in zip(problem.layers[1:], problem.spans[1:], strict=False):
-        if 0 in layer.terms:
-            unstable = (batch.lower[:, span] < 0) & (batch.upper[:, span] > 0)
-            scores += _shares(layer.terms[0].gather(unstable.to(width.dtype)) * width)
-            break
-    return scores + 1e-3 * _shares(width)
+    free = (width > 0).any(0)
+    ranges, scores = [torch.diag_embed(width.float())[:, free]], torch.zeros_like(width)
+    for layer, span in zip(problem.layers[1:-1], dual.spans[1:], strict=True):
+        parts = [matrix.forward(ranges[source]) for source, matrix in layer.terms.items()]
+        z = sum(parts, cost.new_zeros(*ranges[0].shape[:2], len(layer.bias)))
+        reach = z.abs()
+        scores[:, free] += (reach @ (cost[:, span] / (reach.sum(1) + 1e-30)).unsqueeze(2))[..., 0]
+        ranges.append(z.mul_(dual.above[:, None, span]))
+    return _shares(scores) + 1e-3 * _shares(width)
 
 
 def _shares(values: Tensor) -> Tensor:

@@ -22,6 +22,8 @@ from layerproof.verify._search.maps import Map
 from layerproof.verify._search.problem import LARGEST, Layer, Problem
 from layerproof.verify._search.settings import Clock, Undecidable
 
+FIRST_WORK = 4e8
+"""Multiplications for each layer. A large network is bounded roughly first, which often does."""
 ALWAYS = Atom({}, Fraction(1))
 
 
@@ -75,10 +77,11 @@ def compile_cases(
         layers[at] = stack[at - 1].layer(largest, gamma)
         lower[:, span], upper[:, span] = interval(problem, at, lower, upper)
         if any(layers[at].terms):
-            tighten_layer(problem, lines, lower, upper, clock)
+            tighten_layer(problem, lines, lower, upper, clock, FIRST_WORK)
         lines.append(relax(layers[at], lower[:, span], upper[:, span]))
         largest.append(upper[0, span].clamp(min=0))
     layers[-1] = stack[-1].layer(largest, gamma)
+    # A number that is not finite, in the weights or their errors, fails this test too.
     if not torch.cat([largest[0], *(layer.slop / gamma for layer in layers)]).max() < LARGEST:
         raise Undecidable(f"values in the network may exceed {LARGEST:g}, too large to bound")
     return problem, lower, upper, lines

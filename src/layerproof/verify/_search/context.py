@@ -25,6 +25,8 @@ class Context:
     clock: Clock
     subproblems: int = 0
     linear_programs: int = 0
+    exact_tries: int = 8
+    """How many more relaxations may be solved in rationals. A success earns another."""
     doubts: list[str] = field(default_factory=list)
     """Why some part could be neither closed nor shown to hold a witness."""
 

@@ -1,5 +1,6 @@
 """The search's one entry point."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from layerproof.network import Network
 from layerproof.verify._formula import Box, Case
 from layerproof.verify._search.context import Context, Found
+from layerproof.verify._search.patterns import needs_negative_relu
 from layerproof.verify._search.search import Search
 from layerproof.verify._search.settings import Clock, OutOfTime, Settings, Undecidable
 
@@ -40,7 +42,7 @@ def decide(
     """sat only with a witness that `confirm` returned; unsat only if every part was certified."""
     context = Context(network, integers, confirm, settings, Clock(deadline))
     boxes: dict[Box, list[Case]] = {}
-    for case in cases:
+    for case in itertools.filterfalse(needs_negative_relu, cases):
         boxes.setdefault(case.box, []).append(case)
     groups = [
         group[start : start + MAX_CASES]

@@ -46,16 +46,16 @@ class Dual:
     ) -> None:
         self.problem, self.target = problem, target
         first = problem.inputs.stop
-        self._spans = [slice(s.start - first, s.stop - first) for s in problem.spans[:target]]
-        self.size = self._spans[-1].stop
+        self.spans = [slice(s.start - first, s.stop - first) for s in problem.spans[:target]]
+        self.size = self.spans[-1].stop
         neurons = slice(first, first + self.size)
         self._box = lower[:, :first], upper[:, :first]
-        self._above, self.intercept = chord(lower[:, neurons], upper[:, neurons])
+        self.above, self.intercept = chord(lower[:, neurons], upper[:, neurons])
         self.unstable = (lower[:, neurons] < 0) & (upper[:, neurons] > 0)
         self._side = side[:, : self.size].to(lower.dtype)
 
     def initial(self) -> Tensor:
-        return self._above.round() * self.unstable
+        return self.above.round() * self.unstable
 
     def certify(self, weights: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """A linear lower bound over the inputs: coefficients (B, 1, inputs), constant (B, 1)."""
@@ -63,7 +63,7 @@ class Dual:
         constant = weights @ layer.bias - weights.abs() @ layer.slop
         inputs, passed = self._descend(weights, parameters.double().nan_to_num(0).clamp(min=0))
         for at, (after, before, _) in passed.items():
-            layer, intercept = self.problem.layers[at], self.intercept[:, self._spans[at]]
+            layer, intercept = self.problem.layers[at], self.intercept[:, self.spans[at]]
             constant += before @ layer.bias + (after.clamp(max=0) * intercept).sum(1)
             constant -= (after.abs() + before.abs()) @ layer.slop
         return inputs.unsqueeze(1), constant.unsqueeze(1)
@@ -75,7 +75,7 @@ class Dual:
             neurons.append(z := self.problem.layers[at](values))
             after, _, slope = passed[at]
             coefficients.append(after)
-            values.append((self.intercept[:, self._spans[at]] * (after < 0)).addcmul_(slope, z))
+            values.append((self.intercept[:, self.spans[at]] * (after < 0)).addcmul_(slope, z))
         z, outputs = (torch.cat(parts or [inputs[:, :0]], 1) for parts in (neurons, coefficients))
         return Point(values[0], z, outputs, self.problem.layers[self.target](values))
 
@@ -123,7 +123,7 @@ class Dual:
             return point
         # A multiplier has the scale of the coefficients around it, whatever the network's units.
         scale = point.coefficients.abs()
-        for span in self._spans[1:]:
+        for span in self.spans[1:]:
             scale[:, span] += scale[:, span].mean(1, keepdim=True)
         rates = torch.where(self.unstable, SLOPE_RATE, scale * MULTIPLIER_RATE)
         free = self.unstable.to(parameters.dtype)
@@ -143,15 +143,15 @@ class Dual:
         self, weights: Tensor, parameters: Tensor
     ) -> tuple[Tensor, dict[int, tuple[Tensor, Tensor, Tensor]]]:
         """The inputs' coefficients, and each layer's after and before its ReLU, with its slope."""
-        below = torch.where(self.unstable, parameters.clamp(max=1), self._above)
+        below = torch.where(self.unstable, parameters.clamp(max=1), self.above)
         multipliers = parameters * self._side
         totals: dict[int, Tensor] = {}
         passed = {}
         accumulate(totals, self.problem.layers[self.target], weights)
         for at in range(self.target - 1, 0, -1):
-            span = self._spans[at]
+            span = self.spans[at]
             after = totals.pop(at) if at in totals else torch.zeros_like(multipliers[:, span])
-            slope = torch.where(after < 0, self._above[:, span], below[:, span])
+            slope = torch.where(after < 0, self.above[:, span], below[:, span])
             before = (after * slope).sub_(multipliers[:, span])
             accumulate(totals, self.problem.layers[at], before)
             passed[at] = after, before, slope

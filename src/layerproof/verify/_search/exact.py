@@ -1,4 +1,4 @@
-"""Settle a leaf in rational arithmetic, for when its optimum is 0 to within rounding."""
+"""Settle a subproblem in rational arithmetic, for when its optimum is 0 to within rounding."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -15,17 +15,18 @@ from layerproof.verify._search.settings import Clock
 
 Rationals: TypeAlias = NDArray[Any]
 
-MAX_PRODUCTS = 300_000
+MAX_PRODUCTS, MAX_UNSTABLE = 300_000, 24
 _rational = np.vectorize(Fraction, otypes=[object])
 
 
-def can_settle(network: Network, case: Case) -> bool:
+def can_settle(network: Network, case: Case, unstable: int) -> bool:
     """The stored weights must be the true ones, and few enough to multiply in Python."""
     affines = [layer.pre for layer in network.layers]
     tensors = {v._replace(position=0) for atom in case.atoms for v in atom.coefficients}
     affines += [affine_of(network, tensor) for tensor in tensors]
     weights = sum(term.shape[0] * term.shape[1] for a in affines for term in a.terms.values())
-    return all(a.exact for a in affines) and weights * network.input_size <= MAX_PRODUCTS
+    small = weights * (network.input_size + unstable) <= MAX_PRODUCTS and unstable <= MAX_UNSTABLE
+    return small and all(affine.exact for affine in affines)
 
 
 def feasible_point(
@@ -33,21 +34,33 @@ def feasible_point(
     case: Case,
     lower: NDArray[np.float64],
     upper: NDArray[np.float64],
-    active: NDArray[np.bool_],
     clock: Clock,
 ) -> list[Fraction] | None:
-    """An input in the box that satisfies the case, with each neuron on its given side."""
-    # A form is a constant, and then coefficients of the inputs' distances from `lower`.
-    inputs = _rational(np.column_stack([lower, np.eye(len(lower))]))
-    sources, forms = [inputs], []
+    """An input that satisfies the case within these bounds on all variables.
+
+    An unstable neuron's output is a further unknown, within its triangle. So None is always final,
+    but an input is a true solution only where every neuron is stable.
+    """
+    count = network.input_size
+    unknowns = count + int(((lower < 0) & (upper > 0))[count:].sum())
+    # A form is a constant, and then coefficients: of each input's distance from its lower bound,
+    # and of each unstable neuron's output. All of those are at least 0.
+    units = _rational(np.eye(1 + unknowns))
+    one, spare = units[0], iter(units[1 + count :])
+    inputs = units[1 : 1 + count] + np.outer(_rational(lower[:count]), one)
+    sources, forms = [inputs], list(inputs - np.outer(_rational(upper[:count]), one))
+    ranges = zip(_rational(lower)[count:], _rational(upper)[count:], strict=True)
     for layer in network.layers:
         clock.left()
-        pre = _forms(layer.pre, sources)
-        on, active = active[: len(pre), None], active[len(pre) :]
-        sources.append(np.where(on, pre, Fraction(0)))
-        forms += list(np.where(on, -pre, pre))
-    one = _rational(np.eye(len(lower) + 1)[0])
-    forms += list(inputs - np.outer(_rational(upper), one))
+        outputs = []
+        for z, (low, high) in zip(_forms(layer.pre, sources), ranges, strict=False):
+            if low < 0 < high:
+                outputs.append(h := next(spare))
+                forms += [z - h, h * (high - low) - (z - low * one) * high]
+            else:
+                outputs.append(z if high > 0 else 0 * one)
+                forms.append(-z if high > 0 else z)
+        sources.append(np.array(outputs))
     strict, tensors = [False] * len(forms), {}
     for atom in (*case.box.atoms, *case.atoms):
         form = -atom.bound * one
@@ -58,7 +71,7 @@ def feasible_point(
         forms.append(form)
         strict.append(atom.strict)
     distances = _simplex(np.array(forms), strict, clock)
-    return None if distances is None else list(inputs[:, 0] + distances)
+    return None if distances is None else list(inputs[:, 0] + distances[:count])
 
 
 def _forms(affine: Affine, sources: Sequence[Rationals]) -> Rationals:

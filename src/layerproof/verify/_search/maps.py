@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-Form: TypeAlias = Literal["forward", "backward", "spread", "gather"]
+Form: TypeAlias = Literal["forward", "backward", "spread"]
 
 SMALL = 50_000
 SPARSE_COST = 12
@@ -42,10 +42,6 @@ class Map:
         """c M"""
         return self._multiply("backward", coefficients)
 
-    def gather(self, coefficients: Tensor) -> Tensor:
-        """c |M|"""
-        return self._multiply("gather", coefficients)
-
     def rows(self, indices: Tensor, like: Tensor) -> Tensor:
         """M[indices], dense."""
         if not self.sparse:
@@ -63,9 +59,9 @@ class Map:
     def _tensor(self, form: Form, like: Tensor) -> Tensor:
         key = form, like.dtype, like.device
         if key not in self._tensors:
-            matrix = abs(self.matrix) if form in ("spread", "gather") else self.matrix
+            matrix = abs(self.matrix) if form == "spread" else self.matrix
             # A dense matrix multiplies from the right, and a sparse one from the left.
-            matrix = matrix.T if (form in ("backward", "gather")) == self.sparse else matrix
+            matrix = matrix.T if (form == "backward") == self.sparse else matrix
             self._tensors[key] = _converted(matrix).to(like.device, like.dtype)
         return self._tensors[key]
 

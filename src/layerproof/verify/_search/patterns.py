@@ -20,3 +20,12 @@ def sides(network: Network, case: Case) -> Iterator[tuple[int, int]]:
         before = network.layers[: network.source_of(int(variable.layer)) - 1]
         place = network.input_size + sum(layer.pre.size for layer in before) + variable.position
         yield place, 1 if coefficient < 0 else -1
+
+
+def needs_negative_relu(case: Case) -> bool:
+    """Whether a case is false by signs alone, on a network of any size."""
+    return any(
+        (atom.bound < 0 or (atom.strict and atom.bound == 0))
+        and all(v.kind == "post" and c > 0 for v, c in atom.coefficients.items())
+        for atom in case.atoms
+    )

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from layerproof.verify._formula import Case
 from layerproof.verify._search import attack
-from layerproof.verify._search.bounds import substitute
+from layerproof.verify._search.bounds import substitute, tighten
 from layerproof.verify._search.compile import compile_cases
 from layerproof.verify._search.context import Context
 from layerproof.verify._search.dual import Dual
@@ -84,12 +85,14 @@ class Search:
 
     def _prepare_neurons(self) -> None:
         """Splitting neurons leaves the others' bounds as they are, so make those as good as can be."""
-        self._reduce()
-        parts = self.open.split(self._batch_size())
-        self.open = torch.cat([self._step.bound(self._roots(part))[0].case for part in parts])
-        if len(self.open):
-            optimise_neurons(self._step.problem, self._lower, self._upper, self._context.clock)
+        for improve in (partial(tighten, deep=True), optimise_neurons):
             self._reduce()
+            parts = self.open.split(self._batch_size())
+            self.open = torch.cat([self._step.bound(self._roots(part)).case for part in parts])
+            if not len(self.open):
+                return
+            improve(self._step.problem, self._lower, self._upper, self._context.clock)
+        self._reduce()
 
     def _reduce(self) -> None:
         neurons = self._step.problem.neurons
@@ -110,7 +113,8 @@ class Search:
         side = side[:, problem.neurons]
         parameters = Dual(problem, problem.last, lower, upper, side).initial().float()
         mix = torch.zeros_like(problem.rows[cases], dtype=torch.float32)
-        return Subproblems(lower, upper, cases, side, parameters, mix, torch.zeros_like(cases))
+        depth, bound = torch.zeros_like(cases), torch.full_like(lower[:, 0], -torch.inf)
+        return Subproblems(lower, upper, cases, side, parameters, mix, depth, bound)
 
     def _attack(self, lower: Tensor, upper: Tensor, cases: Tensor, steps: int) -> None:
         """Sample these boxes, and descend from the best samples."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -23,7 +25,9 @@ MAX_HALVINGS = 24
 SHRINKABLE = 256
 """Inputs. Among more, no single one can be cut by a bound on their sum."""
 OFFERS = 3
-INPUT_STEPS, NEURON_STEPS, ROOT_STEPS = 0, 12, 40
+PACE = 0.5
+"""Of optimising, below the root, where the parameters start near their best."""
+INPUT_STEPS, NEURON_STEPS, ROOT_STEPS = 3, 12, 40
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Step:
 
     def __call__(self, batch: Subproblems, room: int) -> list[Subproblems]:
         """The open halves, those nearest a witness last. The batch may grow `room` times over."""
-        batch, coefficients = self.bound(batch)
+        batch = self._without_ties(self.bound(batch))
         if not len(batch):
             return []
         problem = self.problem
@@ -48,9 +52,11 @@ class Step:
         by_neuron = ~by_input & (unstable > 0)
         halves = []
         if by_input.any():
-            scores = branch.input_scores(problem, part := batch[by_input], coefficients[by_input])
+            part = batch[by_input]
             if self.propagator:
-                scores = self.propagator.pressure(part) + 1e-3 * scores
+                scores = self.propagator.pressure(part) + 1e-6 * width[by_input].sign()
+            else:
+                scores = branch.input_scores(problem, part)
             times = min(4, max(1, room.bit_length() - 1))
             halves.append(branch.split_inputs(problem, part, scores, times))
         if by_integer.any():
@@ -62,8 +68,8 @@ class Step:
             self._settle(batch[slice(row, row + 1)])
         return halves
 
-    def bound(self, batch: Subproblems) -> tuple[Subproblems, Tensor]:
-        """Those that stay open, and the coefficients (B, inputs) of each one's best bound."""
+    def bound(self, batch: Subproblems) -> Subproblems:
+        """Those that stay open, with their bounds improved."""
         problem, small = self.problem, self.problem.inputs.stop <= SHRINKABLE
         coefficients = batch.lower[:, problem.inputs]
         if self.by_inputs or small:
@@ -78,7 +84,7 @@ class Step:
             alive = self.propagator.tighten(batch, self.context.clock)
             batch, coefficients = batch[alive], coefficients[alive]
         steps = INPUT_STEPS if self.by_inputs else NEURON_STEPS
-        if len(batch) and steps:
+        if len(batch) and not self.propagator:
             at_root = not self.by_inputs and not batch.depth.any()
             batch, coefficients = self._cut(
                 batch, *self._optimise(batch, ROOT_STEPS if at_root else steps)
@@ -89,7 +95,7 @@ class Step:
             # Where constraints leave no room, the witness is at round numbers that slop has blurred.
             others = (corners * 1024).round() / 1024 if self.propagator else (lower + upper) / 2
             self.try_points(torch.cat([others, corners]), batch.case.repeat(2))
-        return batch, coefficients
+        return batch
 
     def try_points(self, x: Tensor, cases: Tensor) -> Tensor:
         """Offer the best of those that seem to satisfy their case. Returns each one's violation."""
@@ -119,31 +125,55 @@ class Step:
             for _ in range(min(2, constant.shape[1])):
                 shrink(coefficients, constant, *box, integers)
         bound, best = minimum(coefficients, constant, *box).max(1)
+        batch.bound = torch.maximum(bound, batch.bound)
         empty = (bound > 0) | (batch.lower > batch.upper).any(1)
         rows = (~empty).nonzero()[:, 0]
         rows = rows[bound[rows].argsort(descending=True, stable=True)]
         return batch[rows], coefficients[rows, best[rows]]
 
+    @cached_property
+    def _strict(self) -> bool:
+        """Without a strict constraint, a tie is a solution."""
+        groups = self.cases[0].box.atoms, *(case.atoms for case in self.cases)
+        return any(atom.strict for atoms in groups for atom in atoms)
+
+    def _without_ties(self, batch: Subproblems) -> Subproblems:
+        """Close in rationals some whose bound is 0 but for rounding, where splitting never ends."""
+        context = self.context
+        if not (context.exact_tries and self._strict):
+            return batch
+        rounding = 1e3 * max(float(layer.slop.max()) for layer in self.problem.layers) + 1e-150
+        kept = torch.ones_like(batch.case, dtype=torch.bool)
+        for row in (batch.bound > -rounding).nonzero()[:, 0].tolist():
+            part = batch[slice(row, row + 1)]
+            if context.exact_tries and self._can_settle(part):
+                kept[row] = still_open = self._exact_point(part) is not None
+                context.exact_tries += -1 if still_open else 1
+        return batch[kept]
+
     def _settle(self, leaf: Subproblems) -> None:
-        context, problem, case = self.context, self.problem, self.cases[int(leaf.case)]
+        context = self.context
         context.linear_programs += 1
-        if settle_by_lp(problem, leaf, context.offer, context.clock):
+        if settle_by_lp(self.problem, leaf, context.offer, context.clock):
             return
-        if problem.origins is not None or not exact.can_settle(context.network, case):
+        if not self._can_settle(leaf):
             context.doubts.append(
-                "part of the query is decided by less than rounding error, "
-                "and the network is too large or its import too inexact to settle that in rationals"
+                "part of the query is decided by less than rounding error, and the network is too "
+                "large, or its import too inexact, to settle that in rationals"
             )
-            return
-        lower, upper = leaf.lower[0].numpy(force=True), leaf.upper[0].numpy(force=True)
-        box, active = (lower[problem.inputs], upper[problem.inputs]), upper[problem.neurons] > 0
-        point = exact.feasible_point(context.network, case, *box, active, context.clock)
-        if point is not None:
+        elif (point := self._exact_point(leaf)) is not None:
             context.offer(leaf.lower.new_tensor([float(value) for value in point]))
             context.doubts.append(
                 "an input satisfies the query in real arithmetic, "
                 "but none was found that does so in the model's own precision"
             )
 
+    def _can_settle(self, one: Subproblems) -> bool:
+        unstable = int(((one.lower < 0) & (one.upper > 0))[:, self.problem.neurons].sum())
+        case, whole = self.cases[int(one.case)], self.problem.origins is None
+        return whole and exact.can_settle(self.context.network, case, unstable)
 
-PACE = 0.5
+    def _exact_point(self, one: Subproblems) -> list[Fraction] | None:
+        context, case = self.context, self.cases[int(one.case)]
+        lower, upper = one.lower[0].numpy(force=True), one.upper[0].numpy(force=True)
+        return exact.feasible_point(context.network, case, lower, upper, context.clock)

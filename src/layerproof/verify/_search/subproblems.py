@@ -23,6 +23,8 @@ class Subproblems:
     mix: Tensor
     """(B, R): logits of the weights of the case's constraints."""
     depth: Tensor
+    bound: Tensor
+    """The latest certified bound, on itself or its parent. Above 0 would close it."""
 
     def __len__(self) -> int:
         return self.case.shape[0]
