@@ -2,6 +2,7 @@
 
 The population is CIFAR's 10,000 held-out images. Each trial draws its calibration rows from it
 independently, calibrates as `Guard.fit` does, and counts the error over the whole population.
+With --splits the rows are drawn from the calibration split alone, and the test split is counted.
 """
 
 import statistics
@@ -15,7 +16,7 @@ from layerproof.guard._calibrate import Calibration
 from layerproof.guard._certify import Request
 from layerproof.guard._recording import Observations
 
-TRIALS = 200
+TRIALS, CALIBRATION_ROWS = 200, 3000
 
 
 class Draw:
@@ -34,12 +35,13 @@ class Draw:
         return [self.read(slice(None))]
 
 
-def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float) -> str:
+def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float, pool: int) -> str:
     """A row of the table. A refusal counts as coverage 0."""
     size, count = len(population.labels), guard.classes.count
     coverages, exceeded, refused, verdicts = [], 0, 0, {}
     for seed in range(TRIALS):
-        draw = Draw(population, np.random.default_rng(seed).integers(size, size=rows))
+        random = np.random.default_rng(seed)
+        draw = Draw(population, random.choice(pool or size, rows, replace=not pool))
         fresh, shares = np.zeros(rows, bool), np.full(count, 1 / count)
         calibration = Calibration(guard._judge, draw, fresh, shares, guard.classes, seed, 0)
         try:
@@ -53,14 +55,18 @@ def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float) 
             verdicts = {judge.scorer: judge(population.logits, population.features, size)}
         verdict = verdicts[judge.scorer]
         accepted = verdict.eligible & (verdict.log_odds.double() >= judge.bar)
+        accepted[:pool] = False
         exceeded += int((verdict.prediction != population.labels)[accepted].double().mean() > rate)
-        coverages.append(float(accepted.double().mean()))
+        coverages.append(float(accepted[pool:].double().mean()))
     return f"{exceeded / TRIALS:.1%} | {refused / TRIALS:.1%} | {statistics.median(coverages):.1%}"
 
 
 @torch.no_grad()
 def main() -> None:
-    data = parser(__doc__).parse_args().data
+    arguments = parser(__doc__)
+    arguments.add_argument("--splits", action="store_true", help="keep the data's own splits")
+    given = arguments.parse_args()
+    data, pool = given.data, CALIBRATION_ROWS if given.splits else 0
     print("| data | max_error | rows | method | exceeded | refused | median coverage |")
     for name, rates in (("cifar10", (0.02, 0.05)), ("cifar100", (0.05,))):
         subject = cifar(data, name)
@@ -74,8 +80,8 @@ def main() -> None:
             )
             population = Observations(torch.cat(logits), torch.cat(features, 1), y)
             for rate in rates:
-                for rows in (300, 800, 3000):
-                    result = simulate(guard, population, rows, rate)
+                for rows in (300, 800) if pool else (300, 800, 3000):
+                    result = simulate(guard, population, rows, rate, pool)
                     print(f"| {name} | {rate} | {rows} | {method} | {result} |", flush=True)
 
 

@@ -87,7 +87,7 @@ def split_best_neurons(problem: Problem, batch: Subproblems) -> Subproblems:
 def _split_neurons(
     problem: Problem, batch: Subproblems, neurons: Tensor, coefficients: Tensor
 ) -> Subproblems:
-    """Put each one's neuron (B, 1) below 0 and above 0. `coefficients` are of the neurons' outputs."""
+    """Put each one's neuron (B, 1) below 0 and above 0. `coefficients` are those of a `Point`."""
     halves = batch[torch.arange(len(batch), device=neurons.device).repeat_interleave(2)]
     zero = batch.lower.new_zeros(len(batch), 1)
     halves.upper[::2, problem.neurons].scatter_reduce_(1, neurons, zero, "amin")

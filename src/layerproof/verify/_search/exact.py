@@ -77,9 +77,7 @@ def feasible_point(
 def _forms(affine: Affine, sources: Sequence[Rationals]) -> Rationals:
     total = _rational(np.outer(affine.bias, np.eye(sources[0].shape[1])[0]))
     for source, term in affine.terms.items():
-        total = (
-            total + _rational(term.toarray() if sparse.issparse(term) else term) @ sources[source]
-        )
+        total = total + _rational(sparse.csr_array(term).toarray()) @ sources[source]
     return np.asarray(total)
 
 

@@ -34,9 +34,9 @@ def settle_by_lp(
     forms = forms[needed]
     scale = forms[:, 1:].abs().amax(1).clamp(min=1e-30)
     scale = torch.where(scale > 1e-30, scale, forms[:, 0].abs().clamp(min=1e-30))
-    system = [part.numpy(force=True) for part in (forms / scale[:, None], lower[0], upper[0])]
+    scaled, low, high = (x.numpy(force=True) for x in (forms / scale[:, None], lower[0], upper[0]))
     soft = np.ones(len(forms))
-    x, duals = _solve(*system, soft, clock)
+    x, duals = _solve(scaled, low, high, soft, clock)
     multipliers = torch.zeros_like(highest)
     multipliers[needed] = (lower.new_tensor(duals) / scale).nan_to_num(0, 0, 0).clamp(min=0)
     weights = torch.zeros_like(constraints[:1]).index_add_(1, rows, multipliers[None, : len(rows)])
@@ -46,7 +46,7 @@ def settle_by_lp(
     offer(lower.new_tensor(x))
     # A witness needs room on the query's constraints only, and a thin region may have no other.
     soft[len(rows) :] = 0
-    offer(lower.new_tensor(_solve(*system, soft, clock)[0]))
+    offer(lower.new_tensor(_solve(scaled, low, high, soft, clock)[0]))
     return False
 
 
@@ -75,8 +75,8 @@ def _solve(
     matrix = sparse.csr_array(np.column_stack([forms[:, 1:], -soft]))
     solver = highspy.Highs()
     solver.silent()
-    for option, value in {"time_limit": clock.left(), "presolve": "off", "threads": 1}.items():
-        solver.setOptionValue(option, value)
+    solver.setOptionValue("time_limit", clock.left())
+    solver.setOptionValue("presolve", "off")
     for tolerance in ("primal_feasibility_tolerance", "dual_feasibility_tolerance"):
         solver.setOptionValue(tolerance, 1e-10)
     solver.addVars(len(lower) + 1, np.append(lower, -np.inf), np.append(upper, np.inf))

@@ -61,18 +61,22 @@ class Problem:
         return [slice(*pair) for pair in itertools.pairwise(ends)]
 
     @property
+    def size(self) -> int:
+        return int(self.spans[-1].stop)
+
+    @property
     def inputs(self) -> slice:
         return self.spans[0]
 
     @property
     def neurons(self) -> slice:
-        return slice(self.inputs.stop, self.spans[-1].stop)
+        return slice(self.inputs.stop, self.size)
 
     @cached_property
     def cost(self) -> int:
         """Of one pass for one row, in dense multiplications. Each variable's handling counts."""
         products = sum(matrix.cost for layer in self.layers for matrix in layer.terms.values())
-        return products + 100 * self.spans[-1].stop
+        return products + 100 * self.size
 
     def values(self, x: Tensor) -> list[Tensor]:
         """Every layer's values at these inputs, and last the constraints'."""

@@ -22,7 +22,7 @@ def is_sparse(problem: Problem) -> bool:
     """Few weights for each neuron, and far fewer than there might be."""
     maps = [matrix for layer in problem.layers for matrix in layer.terms.values()]
     edges, possible = sum(m.entries for m in maps), sum(m.shape[0] * m.shape[1] for m in maps)
-    return edges <= min(MAX_EDGES, FAN_IN * problem.spans[-1].stop, possible // 2)
+    return edges <= min(MAX_EDGES, FAN_IN * problem.size, possible // 2)
 
 
 class _Sums(NamedTuple):
@@ -39,7 +39,7 @@ class Propagator:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, like = problem, problem.layers[0].bias
-        starts = [span.start for span in problem.spans] + [problem.spans[-1].stop]
+        starts = [span.start for span in problem.spans] + [problem.size]
         parts = [
             (entries.row + starts[at], entries.col + starts[source], entries.data)
             for at, layer in enumerate(problem.layers)
@@ -100,7 +100,7 @@ class Propagator:
             sides[1].index_add_(0, self._sources, share * ~up)
         one, other = sides[:, self._problem.inputs].nan_to_num(0)
         # The product favours an input that constrains much whichever way it goes.
-        return (one * other + 0.1 * (one + other)).T
+        return torch.addcmul(0.1 * (one + other), one, other).T
 
     def _bounds(self, batch: Subproblems) -> tuple[Tensor, Tensor]:
         free = batch.lower.new_full((len(batch), len(self._problem.layers[-1].bias)), torch.inf)
@@ -122,7 +122,7 @@ class Propagator:
         sums, positive = self._sums(lower, upper), self._weights > 0
         lower.clamp_(min=sums.least)
         upper.clamp_(max=sums.most)
-        # A sum's slop is at least gamma * |w| * |h|, so it also covers the rounding in each quotient.
+        # A sum's slop is at least gamma * |w| * |h|, so it covers each quotient's rounding too.
         above, below = (upper - sums.least)[self._targets], (sums.most - lower)[self._targets]
         top = torch.addcdiv(sums.low, torch.where(positive, above, below), self._weights.abs())
         bottom = torch.addcdiv(sums.high, torch.where(positive, below, above), -self._weights.abs())

@@ -32,7 +32,7 @@ def without_stable(problem: Problem, lower: Tensor, upper: Tensor) -> tuple[Prob
 
 def _cost(problem: Problem) -> int:
     """In optimising, a variable takes several times the work that it takes in a plain pass."""
-    return problem.cost + 400 * problem.spans[-1].stop
+    return problem.cost + 400 * problem.size
 
 
 def _without(problem: Problem, at: int, kept: Tensor, folded: Tensor | None) -> Problem:

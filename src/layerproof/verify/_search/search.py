@@ -84,7 +84,7 @@ class Search:
         return int(min(MAX_BATCH, max(8, ROUND_WORK / self._step.problem.cost)))
 
     def _prepare_neurons(self) -> None:
-        """Splitting neurons leaves the others' bounds as they are, so make those as good as can be."""
+        """Splitting a neuron leaves the others' bounds as they are, so improve those first."""
         for improve in (partial(tighten, deep=True), optimise_neurons):
             self._reduce()
             parts = self.open.split(self._batch_size())

@@ -98,7 +98,7 @@ class Step:
         return batch
 
     def try_points(self, x: Tensor, cases: Tensor) -> Tensor:
-        """Offer the best of those that seem to satisfy their case. Returns each one's violation."""
+        """Offer the best of those that seem to satisfy their case. Returns their violations."""
         x = torch.where(self.problem.integers, x.round(), x) if len(self.context.integers) else x
         violation = self.problem.violation(x.float(), cases)
         least, rows = violation.topk(min(OFFERS, len(x)), largest=False)
