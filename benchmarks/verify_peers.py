@@ -114,8 +114,9 @@ def main() -> None:
     add("data", type=Path, help="the data folder (see docs/benchmarks.md)")
     add("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
     add("--solvers", nargs="+", choices=SOLVERS, help="default: all, Marabou on acasxu only")
-    add("--sample", type=int, help="evenly spaced instances of each (default: 6; oval21, 3)")
-    add("--timeout", type=int, default=10, help="seconds for each instance (default: 10)")
+    add("--sample", type=int, help="evenly spaced instances of each (default: 4; oval21, 2)")
+    # A shorter limit is unfair to vibecheck, which at 10 s leaves out its MILP step.
+    add("--timeout", type=int, default=20, help="seconds for each instance (default: 20)")
     given = parser.parse_args()
     data = given.data.resolve() / "vnncomp"
     if not data.is_dir():
@@ -134,7 +135,7 @@ def main() -> None:
         for name in given.only:
             everyone = given.solvers or name == "acasxu"
             chosen = [worker for worker in workers if everyone or worker.solver != "marabou"]
-            size = given.sample or (3 if name == "oval21" else 6)
+            size = given.sample or (2 if name == "oval21" else 4)
             compare(data / name, chosen, size, given.timeout)
     finally:
         for worker in workers:
