@@ -9,6 +9,8 @@ from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.problem import Problem
 from layerproof.verify._search.subproblems import Subproblems
 
+SLACK_KEPT = 0.4
+"""From one layer to the next. Slacks partly cancel, which sums of magnitudes do not show."""
 TRIALS = 4
 """Neurons whose halves are bounded once, before one of them is chosen."""
 
@@ -17,7 +19,8 @@ def input_scores(problem: Problem, batch: Subproblems) -> Tensor:
     """(B, inputs): each input's part in what the relaxation costs the bound.
 
     A neuron costs its intercept times its coefficient. The inputs share that as they share the
-    neuron's range, in the network linearised along its chords.
+    neuron's range: through the network linearised along its chords, and through the slack that
+    earlier neurons' relaxations pass on.
     """
     lower, upper = batch.lower.float(), batch.upper.float()
     dual = Dual(problem, problem.last, lower, upper, batch.side)
@@ -27,12 +30,17 @@ def input_scores(problem: Problem, batch: Subproblems) -> Tensor:
     width = (batch.upper - batch.lower)[:, problem.inputs]
     free = (width > 0).any(0)
     ranges, scores = [torch.diag_embed(width.float())[:, free]], torch.zeros_like(width)
+    slacks = [torch.zeros_like(ranges[0])]
     for layer, span in zip(problem.layers[1:-1], dual.spans[1:], strict=True):
-        parts = [matrix.forward(ranges[source]) for source, matrix in layer.terms.items()]
-        z = sum(parts, cost.new_zeros(*ranges[0].shape[:2], len(layer.bias)))
-        reach = z.abs()
-        scores[:, free] += (reach @ (cost[:, span] / (reach.sum(1) + 1e-30)).unsqueeze(2))[..., 0]
-        ranges.append(z.mul_(dual.above[:, None, span]))
+        zero, terms = cost.new_zeros(*ranges[0].shape[:2], len(layer.bias)), layer.terms.items()
+        linear = sum((matrix.forward(ranges[source]) for source, matrix in terms), zero)
+        slack = sum((matrix.spread(slacks[source]) for source, matrix in terms), zero)
+        shares = linear.abs().add_(slack)
+        shares /= shares.sum(1, keepdim=True).add_(1e-30)
+        scores[:, free] += (shares * cost[:, None, span]).sum(2)
+        slope, intercept = dual.above[:, None, span], dual.intercept[:, None, span]
+        ranges.append(linear * slope)
+        slacks.append((slack * slope).addcmul_(shares, intercept).mul_(SLACK_KEPT))
     return _shares(scores) + 1e-3 * _shares(width)
 
 

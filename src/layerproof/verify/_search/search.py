@@ -29,6 +29,8 @@ ROUND_WORK = 1e8
 """Multiplications in one pass over a batch."""
 MAX_BATCH = 512
 MAX_DOUBTS = 200
+FIRST_ATTACK, DESCENTS = 200, 64
+"""After how many subproblems the attack returns, and from how many points it descends."""
 
 
 class Search:
@@ -54,13 +56,11 @@ class Search:
     def glance(self) -> None:
         """A quick attack on the whole box."""
         if self._context.settings.attack:
-            box = (side[:, self._step.problem.inputs] for side in (self._lower, self._upper))
-            lower, upper = (side.expand(len(self.open), -1) for side in box)
-            self._attack(lower, upper, self.open, 0 if self._step.by_inputs else 30)
+            self._attack_whole(1, 0 if self._step.by_inputs else 30)
 
     def run(self) -> None:
         """Close every open case, or note a doubt about it, or raise."""
-        context, stack, rounds = self._context, Stack(), 0
+        context, stack, done, next_attack = self._context, Stack(), 0, FIRST_ATTACK
         if not self._step.by_inputs:
             self._prepare_neurons()
         size, inputs = self._batch_size(), self._step.problem.inputs
@@ -73,10 +73,12 @@ class Search:
             if len(context.doubts) > MAX_DOUBTS:
                 raise Undecidable(context.doubts[0])
             context.subproblems += len(batch)
-            rounds += 1
-            if context.settings.attack and rounds >= 4 and rounds.bit_count() == 1:
-                box = batch.lower[:, inputs], batch.upper[:, inputs]
-                self._attack(*box, batch.case, min(200, 4 * rounds))
+            done += len(batch)
+            # Attacks grow with the work done, and so stay a small share of it.
+            if context.settings.attack and done >= next_attack:
+                steps, next_attack = min(100, 20 + done // 32), 3 * done
+                self._attack_whole(1 + done // 32 if self._step.by_inputs else 1, steps)
+                self._attack(batch.lower[:, inputs], batch.upper[:, inputs], batch.case, 1, steps)
             for halves in self._step(batch, size // 4 // (stack.size + len(batch))):
                 stack.push(halves)
 
@@ -116,18 +118,29 @@ class Search:
         depth, bound = torch.zeros_like(cases), torch.full_like(lower[:, 0], -torch.inf)
         return Subproblems(lower, upper, cases, side, parameters, mix, depth, bound)
 
-    def _attack(self, lower: Tensor, upper: Tensor, cases: Tensor, steps: int) -> None:
+    def _attack_whole(self, batches: int, steps: int) -> None:
+        box = (side[:, self._step.problem.inputs] for side in (self._lower, self._upper))
+        lower, upper = (side.expand(len(self.open), -1) for side in box)
+        self._attack(lower, upper, self.open, batches, steps)
+
+    def _attack(
+        self, lower: Tensor, upper: Tensor, cases: Tensor, batches: int, steps: int
+    ) -> None:
         """Sample these boxes, and descend from the best samples."""
-        count = self._batch_size()
-        rows = torch.arange(max(count, min(len(cases), 8 * count)), device=cases.device) % len(
-            cases
-        )
-        x = attack.sample(lower[rows], upper[rows], self._random)
-        violation = self._step.try_points(x, cases[rows])
+        step, clock, size = self._step, self._context.clock, self._batch_size()
+        starts, places = [], []
+        for _ in range(min(batches, 1024)):
+            clock.left()
+            rows = torch.randperm(max(size, len(cases)), generator=self._random)[:size]
+            rows = rows.to(cases.device) % len(cases)
+            x = attack.sample(lower[rows], upper[rows], self._random)
+            violation = step.try_points(x, cases[rows])
+            # Among many inputs a sample says little, and every case deserves a descent.
+            order = violation.argsort() if step.by_inputs else torch.arange(size)
+            best = order[: max(1, DESCENTS // batches)]
+            starts.append(x[best])
+            places.append(rows[best])
         if steps:
-            few = self._step.by_inputs
-            best = violation.argsort()[:64] if few else torch.arange(min(count, 64))
-            rows, problem = rows[best], self._step.problem
-            box, clock = (lower[rows], upper[rows]), self._context.clock
-            x = attack.descend(problem, x[best], *box, cases[rows], steps, clock)
-            self._step.try_points(x, cases[rows])
+            x, rows = torch.cat(starts), torch.cat(places)
+            x = attack.descend(step.problem, x, lower[rows], upper[rows], cases[rows], steps, clock)
+            step.try_points(x, cases[rows])
