@@ -11,7 +11,7 @@ from layerproof.verify._search.subproblems import Subproblems
 
 SLACK_KEPT = 0.4
 """From one layer to the next. Slacks partly cancel, which sums of magnitudes do not show."""
-TRIALS = 4
+TRIALS = 6
 """Neurons whose halves are bounded once, before one of them is chosen."""
 
 

@@ -18,7 +18,7 @@ from layerproof.verify._search.bounds import chord
 from layerproof.verify._search.problem import Problem, accumulate
 from layerproof.verify._search.settings import Clock
 
-SLOPE_RATE, MULTIPLIER_RATE, MIX_RATE = 0.25, 0.2, 0.7
+SLOPE_RATE, MULTIPLIER_RATE, MIX_RATE = 0.25, 0.4, 0.7
 FINAL_RATE = 0.15
 """As a share of the first step's."""
 
@@ -84,18 +84,16 @@ class Dual:
         point = self.minimise(weights, parameters)
         return (weights * point.target).sum(1) - (parameters * self._side * point.neurons).sum(1)
 
-    def optimise(
-        self, weights: Tensor, parameters: Tensor, steps: int, clock: Clock, pace: float = 1.0
-    ) -> Point:
+    def optimise(self, weights: Tensor, parameters: Tensor, steps: int, clock: Clock) -> Point:
         """Improve the parameters in place."""
-        return self._climb(lambda: weights, parameters, steps, clock, pace)
+        return self._climb(lambda: weights, parameters, steps, clock)
 
     def optimise_mix(
-        self, rows: Tensor, mix: Tensor, parameters: Tensor, steps: int, clock: Clock, pace: float
+        self, rows: Tensor, mix: Tensor, parameters: Tensor, steps: int, clock: Clock
     ) -> Point:
         """Improve in place both the parameters and the logits `mix` of the rows' weights."""
         if rows.shape[1] == 1:
-            return self.optimise(self.mixed(rows, mix), parameters, steps, clock, pace)
+            return self.optimise(self.mixed(rows, mix), parameters, steps, clock)
         adam = _Adam(mix)
 
         def step(point: Point, rate: float) -> None:
@@ -103,7 +101,7 @@ class Dual:
             adam.step(values - (values * mix.softmax(1)).sum(1, keepdim=True), rate * MIX_RATE)
             mix.sub_(mix.amax(1, keepdim=True)).clamp_(min=-7)
 
-        return self._climb(lambda: self.mixed(rows, mix), parameters, steps, clock, pace, step)
+        return self._climb(lambda: self.mixed(rows, mix), parameters, steps, clock, step)
 
     def mixed(self, rows: Tensor, mix: Tensor) -> Tensor:
         weights = mix.new_zeros(len(rows), len(self.problem.layers[self.target].bias))
@@ -115,7 +113,6 @@ class Dual:
         parameters: Tensor,
         steps: int,
         clock: Clock,
-        pace: float,
         also: Callable[[Point, float], None] | None = None,
     ) -> Point:
         point, adam = self.minimise(weights(), parameters), _Adam(parameters)
@@ -130,12 +127,12 @@ class Dual:
         ceiling = torch.where(self.unstable, 1, torch.inf)
         for step in range(steps):
             clock.left()
-            rate = pace * FINAL_RATE ** (step / steps)
+            rate = FINAL_RATE ** (step / steps)
             gradient = torch.addcmul(-self._side, point.coefficients.clamp(min=0), free)
             adam.step(gradient.mul_(point.neurons), rate, rates)
             parameters.clamp_(min=0).clamp_(max=ceiling)
             if also:
-                also(point, rate / pace)
+                also(point, rate)
             point = self.minimise(weights(), parameters)
         return point
 

@@ -25,9 +25,7 @@ MAX_HALVINGS = 24
 SHRINKABLE = 256
 """Inputs. Among more, no single one can be cut by a bound on their sum."""
 OFFERS = 3
-PACE = 0.5
-"""Of optimising, below the root, where the parameters start near their best."""
-INPUT_STEPS, NEURON_STEPS, ROOT_STEPS = 3, 12, 40
+INPUT_STEPS, NEURON_STEPS, ROOT_STEPS = 3, 8, 30
 
 
 @dataclass(frozen=True)
@@ -109,8 +107,7 @@ class Step:
     def _optimise(self, batch: Subproblems, steps: int) -> tuple[Tensor, Tensor]:
         problem, rows = self.problem, self.problem.rows[batch.case]
         rough = Dual(problem, problem.last, batch.lower.float(), batch.upper.float(), batch.side)
-        pace = 1.0 if steps == ROOT_STEPS else PACE
-        rough.optimise_mix(rows, batch.mix, batch.parameters, steps, self.context.clock, pace)
+        rough.optimise_mix(rows, batch.mix, batch.parameters, steps, self.context.clock)
         dual = Dual(problem, problem.last, batch.lower, batch.upper, batch.side)
         return dual.certify(rough.mixed(rows, batch.mix).double(), batch.parameters)
 
