@@ -29,8 +29,8 @@ def main() -> None:
     (lower, upper), random = network.input_range, np.random.default_rng(0)
     x, y, seconds = lp.inputs(network), lp.outputs(network), []
     for centre in random.uniform(lower, upper, (500, 5)):
-        start = time.perf_counter()
-        query = x.near(centre, (upper - lower) * 1e-3) & (y[0] >= network(centre[None])[0, 0] + 10)
+        limit, start = network(centre[None])[0, 0] + 10, time.perf_counter()
+        query = x.near(centre, (upper - lower) * 1e-3) & (y[0] >= limit)
         result = lp.verify(network, query)
         if result.status == "unsat" and result.stats.subproblems == 1:
             seconds.append(time.perf_counter() - start)

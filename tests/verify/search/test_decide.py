@@ -139,6 +139,23 @@ def test_integer_verdicts_equal_those_from_trying_every_point(seed, strategy, de
 
 
 @settings(max_examples=15)
+@given(st.integers(0, 10_000), st.integers(0, 3))
+def test_cases_that_share_bounds_keep_their_own_solutions(seed, planted):
+    """All cases ask for outputs near those at one point, and all but one contradict themselves."""
+    random = np.random.default_rng(seed)
+    network = network_of(*random_layers(random, [2, 12, 12, 4]))
+    y = network(random.uniform(-1, 1, (1, 2)))[0]
+    near = [atom(s * np.eye(4)[at], s * y[at] + 1e-6) for at in range(4) for s in (1, -1)]
+    cases = [
+        near if at == planted else [*near[2:], atom([1], y[0] - 0.01), atom([-1], -y[0])]
+        for at in range(4)
+    ]
+    assert answer(network, [-1, -1], [1, 1], *cases, attack=False).status == "sat"
+    del cases[planted]
+    assert answer(network, [-1, -1], [1, 1], *cases, attack=False).status == "unsat"
+
+
+@settings(max_examples=15)
 @given(st.integers(0, 10_000))
 def test_a_network_that_encodes_clauses_is_decided_as_they_are(seed):
     random, count = np.random.default_rng(seed), 13

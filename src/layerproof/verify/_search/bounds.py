@@ -105,21 +105,31 @@ def tighten_layer(
     span = problem.spans[len(lines) + 1]
     low, high = lower[:, span], upper[:, span]
     doubt = torch.minimum(-low, high)
+    most = int(work / (2 * low.shape[0] * problem.cost)) + 1
+    widest = max(s.stop - s.start for s in problem.spans[: len(lines) + 1])
+    at_once = max(MIN_ROWS, (CHUNK if low.is_cpu else 64 * CHUNK) // (2 * widest))
+
+    def improve(own: Sequence[Lines], lower: Tensor, upper: Tensor, rows: Tensor) -> None:
+        box = lower[:, problem.inputs], upper[:, problem.inputs]
+        for part in rows.split(at_once, 1) if rows.shape[1] > at_once else [rows]:
+            clock.left()
+            ends = minimum(*substitute(problem.layers, own, part, both=True), *box).chunk(2, 1)
+            lower[:, span].scatter_reduce_(1, part, ends[0], "amax")
+            upper[:, span].scatter_reduce_(1, part, -ends[1], "amin")
+
+    if low.shape[0] == 1:
+        if count := min(int((doubt > 0).sum()), most):
+            improve(lines, lower, upper, doubt.topk(count, sorted=False).indices)
+        return
     # Rows are padded to one count, so subproblems with similar counts go together.
     counts, order = (doubt > 0).sum(1).sort(descending=True, stable=True)
-    needs = counts.clamp(max=int(work / (2 * len(low) * problem.cost)) + 1).tolist()
-    widest = max(len(layer.bias) for layer in problem.layers[: len(lines) + 1])
-    at_once, start = max(MIN_ROWS, (CHUNK if low.is_cpu else 64 * CHUNK) // (2 * widest)), 0
+    needs, start = counts.clamp(max=most).tolist(), 0
     while start < len(needs) and needs[start]:
         chosen = order[start : start + max(1, at_once // needs[start])]
-        own = lines if len(low) == 1 else [line.of(chosen) for line in lines]
-        box = lower[chosen, problem.inputs], upper[chosen, problem.inputs]
-        for rows in doubt[chosen].topk(needs[start], sorted=False).indices.split(at_once, 1):
-            clock.left()
-            least = minimum(*substitute(problem.layers, own, rows, both=True), *box)
-            places, count = (chosen.unsqueeze(1), rows), rows.shape[1]
-            low[places] = low[places].clamp_(min=least[:, :count])
-            high[places] = high[places].clamp_(max=-least[:, count:])
+        bounds = lower.index_select(0, chosen), upper.index_select(0, chosen)
+        rows = doubt[chosen].topk(needs[start], sorted=False).indices
+        improve([line.of(chosen) for line in lines], *bounds, rows)
+        low[chosen], high[chosen] = bounds[0][:, span], bounds[1][:, span]
         start += len(chosen)
 
 

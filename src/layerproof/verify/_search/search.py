@@ -116,7 +116,7 @@ class Search:
         parameters = Dual(problem, problem.last, lower, upper, side).initial().float()
         mix = torch.zeros_like(problem.rows[cases], dtype=torch.float32)
         depth, bound = torch.zeros_like(cases), torch.full_like(lower[:, 0], -torch.inf)
-        return Subproblems(lower, upper, cases, side, parameters, mix, depth, bound)
+        return Subproblems(lower, upper, cases, side, parameters, mix, depth, bound, cases)
 
     def _attack_whole(self, batches: int, steps: int) -> None:
         box = (side[:, self._step.problem.inputs] for side in (self._lower, self._upper))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from layerproof.verify._formula import Case
-from layerproof.verify._search import branch, exact
+from layerproof.verify._search import branch, exact, twins
 from layerproof.verify._search.bounds import shrink, substitute, tighten
 from layerproof.verify._search.context import Context
 from layerproof.verify._search.dual import Dual
@@ -55,6 +55,8 @@ class Step:
                 scores = self.propagator.pressure(part) + 1e-6 * width[by_input].sign()
             else:
                 scores = branch.input_scores(problem, part)
+            if self._sharing:
+                part, scores = twins.keep_together(problem, part, scores)
             times = min(4, max(1, room.bit_length() - 1))
             halves.append(branch.split_inputs(problem, part, scores, times))
         if by_integer.any():
@@ -71,9 +73,10 @@ class Step:
         problem, small = self.problem, self.problem.inputs.stop <= SHRINKABLE
         coefficients = batch.lower[:, problem.inputs]
         if self.by_inputs or small:
-            lines = tighten(
-                problem, batch.lower, batch.upper, self.context.clock, deep=self.by_inputs
-            )
+            if self._sharing:
+                twins.tighten_together(problem, batch, self.context.clock)
+            deep = self.by_inputs and not self._sharing
+            lines = tighten(problem, batch.lower, batch.upper, self.context.clock, deep=deep)
             rows = problem.rows[batch.case]
             batch, coefficients = self._cut(
                 batch, *substitute(problem.layers, lines, rows, both=False)
@@ -90,7 +93,7 @@ class Step:
         if len(batch):
             lower, upper = batch.lower[:, problem.inputs], batch.upper[:, problem.inputs]
             corners = torch.where(coefficients > 0, lower, upper)
-            # Where constraints leave no room, the witness is at round numbers that slop has blurred.
+            # Where constraints leave no room, a witness is at round numbers that slop has blurred.
             others = (corners * 1024).round() / 1024 if self.propagator else (lower + upper) / 2
             self.try_points(torch.cat([others, corners]), batch.case.repeat(2))
         return batch
@@ -127,6 +130,10 @@ class Step:
         rows = (~empty).nonzero()[:, 0]
         rows = rows[bound[rows].argsort(descending=True, stable=True)]
         return batch[rows], coefficients[rows, best[rows]]
+
+    @property
+    def _sharing(self) -> bool:
+        return self.by_inputs and not self.propagator and len(self.cases) > 1
 
     @cached_property
     def _strict(self) -> bool:

@@ -25,6 +25,8 @@ class Subproblems:
     depth: Tensor
     bound: Tensor
     """The latest certified bound, on itself or its parent. Above 0 would close it."""
+    twin: Tensor
+    """Within one round, equal for subproblems on the same box."""
 
     def __len__(self) -> int:
         return self.case.shape[0]
