@@ -1,12 +1,12 @@
-"""Run VNN-COMP benchmarks in one process, and check each verdict against the expected one."""
+"""Run `layerproof verify --instances` on VNN-COMP benchmarks, and check every verdict."""
 
 import argparse
 import csv
+import subprocess
+import sys
+import tempfile
 import time
-from collections import Counter
 from pathlib import Path
-
-import layerproof as lp
 
 LIMITS = {
     "acasxu": 116,
@@ -19,29 +19,41 @@ LIMITS = {
 }
 
 
+def read(path: Path) -> list[dict[str, str]]:
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def run(folder: Path, limit: float, results: Path) -> str:
+    """A row of the table. Where the competition had no verdict, ours counts but is unchecked."""
+    line = [sys.executable, "-m", "layerproof", "verify", "--instances", folder / "instances.csv"]
+    start = time.perf_counter()
+    subprocess.run([*line, "--timeout", str(limit), "-o", results], check=True, capture_output=True)
+    seconds, rows = time.perf_counter() - start, read(results)
+    expected = {(r["onnx"], r["vnnlib"]): r["verdict"] for r in read(folder / "expected.csv")}
+    solved = [row for row in rows if row["verdict"] in ("sat", "unsat")]
+    others = [expected[row["onnx"], row["vnnlib"]] for row in solved]
+    unchecked = others.count("unknown")
+    wrong = sum(row["verdict"] != other for row, other in zip(solved, others, strict=True))
+    overrun = max(float(row["seconds"]) for row in rows) - limit
+    return (
+        f"{len(solved)} of {len(rows)} | {wrong - unchecked} | {unchecked} | {seconds:.1f} s "
+        f"| {max(overrun, 0):.2f} s"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the data folder (see docs/benchmarks.md)")
     parser.add_argument("--only", nargs="+", choices=LIMITS, default=list(LIMITS))
-    parser.add_argument("--every", type=int, default=1, help="take every nth instance")
     parser.add_argument("--timeout", type=float, help="instead of each benchmark's limit")
-    parser.add_argument("--slow", type=float, default=1, help="list instances slower than this")
-    given = parser.parse_args()
+    given, cache = parser.parse_args(), Path(tempfile.gettempdir()) / "layerproof-benchmarks"
+    cache.mkdir(exist_ok=True)
+    print("| benchmark | solved | wrong | unchecked | whole command | worst overrun |")
     for name in given.only:
-        folder, counts, total = given.data / "vnncomp" / name, Counter(), 0.0
-        with (folder / "expected.csv").open() as file:
-            rows = list(csv.DictReader(file))[:: given.every]
-        for row in rows:
-            start, limit = time.perf_counter(), given.timeout or LIMITS[name]
-            result = lp.verify(folder / row["onnx"], folder / row["vnnlib"], timeout=limit)
-            total += (seconds := time.perf_counter() - start)
-            wrong = {result.status, row["verdict"]} == {"sat", "unsat"}
-            counts["WRONG" if wrong else result.status] += 1
-            if wrong or seconds > given.slow or result.status == "unknown":
-                files = (Path(row[column]).stem[-24:] for column in ("onnx", "vnnlib"))
-                outcome = f"{result.status} (expected {row['verdict']}) {seconds:.1f} s"
-                print(" ", *files, outcome, result.stats, flush=True)
-        print(f"| {name} | {dict(counts)} of {len(rows)} | {total:.1f} s |", flush=True)
+        limit = given.timeout or LIMITS[name]
+        row = run(given.data / "vnncomp" / name, limit, cache / f"{name}-results.csv")
+        print(f"| {name} | {row} |", flush=True)
 
 
 if __name__ == "__main__":
