@@ -117,7 +117,7 @@ class Boxes:
     def box(self, region: Region, links: Sequence[Atom]) -> Box:
         outer, limits = region.outer, region.limits
         if (header := self.header()) is not None:
-            outer = self.clipped(outer, header, links)
+            outer = self.clipped(region, header, links)
             inside = (region.outer <= header) & (-region.inner < header[::-1])
             limits = {key: limit for key, limit in limits.items() if inside[key]}
         atoms = tuple(limit.atom for limit in limits.values() if limit.atom is not None)
@@ -129,11 +129,11 @@ class Boxes:
         return alike[-1]
 
     def clipped(
-        self, outer: NDArray[np.float64], header: NDArray[np.float64], links: Sequence[Atom]
+        self, region: Region, header: NDArray[np.float64], links: Sequence[Atom]
     ) -> NDArray[np.float64]:
         """What the network makes of the box: never empty, even if the box is outside its range."""
-        # The header's own decimal, in a query, is within a float of what was read from it.
-        past = outer > np.where(header == header.round(), header, np.nextafter(header, np.inf))
+        # By the floats within the box, since the header's own decimal may lie between two floats.
+        outer, past = region.outer, region.inner > header
         if past.any():
             # Clipping changes nothing for the neurons, but it would for these.
             tied = np.zeros(outer.shape[1], dtype=bool)

@@ -185,9 +185,10 @@ class _Point:
             self.tensors[kind, layer] = values.ravel()
         return self.tensors[kind, layer]
 
-    def value(self, variable: Variable) -> Fraction | float:
+    def value(self, variable: Variable, *, alone: bool) -> Fraction | float:
+        """A stand-in serves only where no output or neuron is compared with it."""
         kind, position, layer = variable
-        if kind == "input" and position in self.stand_ins:
+        if alone and kind == "input" and position in self.stand_ins:
             return self.stand_ins[position]
         return float(self.tensor(kind, layer).item(position))
 
@@ -208,8 +209,9 @@ class _Point:
     def satisfies_atom(self, atom: Atom) -> bool:
         # The slack is top / bottom, in plain integers since they are ten times quicker.
         top, bottom = atom.bound.as_integer_ratio()
+        alone = all(variable.kind == "input" for variable in atom.coefficients)
         for variable, weight in atom.coefficients.items():
-            value = self.value(variable)
+            value = self.value(variable, alone=alone)
             if isinstance(value, float) and not math.isfinite(value):
                 return False
             (a, b), (c, d) = weight.as_integer_ratio(), value.as_integer_ratio()

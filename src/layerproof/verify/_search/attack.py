@@ -35,7 +35,7 @@ def descend(
         if step == steps or record.min() < -1e-4 * record.abs().mean():
             break
         # The worst constraint leads, and the other broken ones are not let slip.
-        weights = (own == worst[:, None]) + 0.5 * (own > 0)
+        weights = (own == worst[:, None]) + 0.5 * (own > 0).to(own.dtype)
         gradient = _gradient(
             problem, values, torch.zeros_like(values[-1]).scatter_add_(1, rows, weights)
         )

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.problem import Problem
@@ -28,13 +29,18 @@ def input_scores(problem: Problem, batch: Subproblems) -> Tensor:
     after = dual.minimise(weights, batch.parameters).coefficients
     cost = (after.abs() - after.clamp(max=0)) * dual.intercept
     width = (batch.upper - batch.lower)[:, problem.inputs]
-    free = (width > 0).any(0)
-    ranges, scores = [torch.diag_embed(width.float())[:, free]], torch.zeros_like(width)
-    slacks = [torch.zeros_like(ranges[0])]
+    free = (width > 0).any(0).nonzero()[:, 0]
+    units = functional.one_hot(free, width.shape[1]).float()
+    reach, scores = width[:, free, None].float(), torch.zeros_like(width)
+    ranges, slacks = list[Tensor](), list[Tensor]()
     for layer, span in zip(problem.layers[1:-1], dual.spans[1:], strict=True):
-        zero, terms = cost.new_zeros(*ranges[0].shape[:2], len(layer.bias)), layer.terms.items()
-        linear = sum((matrix.forward(ranges[source]) for source, matrix in terms), zero)
-        slack = sum((matrix.spread(slacks[source]) for source, matrix in terms), zero)
+        linear, slack = cost.new_zeros(2, len(batch), len(free), len(layer.bias))
+        for source, matrix in layer.terms.items():
+            if source:
+                linear += matrix.forward(ranges[source - 1])
+                slack += matrix.spread(slacks[source - 1])
+            else:
+                linear += reach * matrix.forward(units)
         shares = linear.abs().add_(slack)
         shares /= shares.sum(1, keepdim=True).add_(1e-30)
         scores[:, free] += (shares * cost[:, None, span]).sum(2)

@@ -59,7 +59,8 @@ def compile_cases(
     sizes = [network.input_size, *(len(part.bias) for part in stack)]
     zeros = [torch.zeros(size, dtype=torch.float64, device=device) for size in sizes]
     # Placeholders, each replaced once the bounds that its slop depends on are known.
-    layers = [Layer({}, zero, zero) for zero in zeros]
+    terms = [{}, *(part.terms for part in stack)]
+    layers = [Layer(own, zero, zero) for own, zero in zip(terms, zeros, strict=True)]
     whole = torch.zeros_like(zeros[0], dtype=torch.bool)
     filled = torch.tensor([row + row[-1:] * (longest - len(row)) for row in rows], device=device)
     problem = Problem(layers, filled, whole)
@@ -72,6 +73,8 @@ def compile_cases(
         round_inward(lower[:, problem.inputs], upper[:, problem.inputs], whole)
     gamma = 2.0**-50 * (max(sizes) + len(sizes) + 16)
     largest = [torch.maximum(lower.abs(), upper.abs())[0, problem.inputs]]
+    if len(integers) and not largest[0][whole].max() < 2**52:
+        raise Undecidable("an integer input may exceed 2^52, past which floats skip whole numbers")
     lines: list[Lines] = []
     for at, span in enumerate(problem.spans[1:], 1):
         layers[at] = stack[at - 1].layer(largest, gamma)

@@ -124,7 +124,7 @@ class Dual:
             scale[:, span] += scale[:, span].mean(1, keepdim=True)
         rates = torch.where(self.unstable, SLOPE_RATE, scale * MULTIPLIER_RATE)
         free = self.unstable.to(parameters.dtype)
-        ceiling = torch.where(self.unstable, 1, torch.inf)
+        ceiling = torch.where(self.unstable, 1, torch.inf).to(parameters.dtype)
         for step in range(steps):
             clock.left()
             rate = FINAL_RATE ** (step / steps)

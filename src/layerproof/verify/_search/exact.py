@@ -15,7 +15,7 @@ from layerproof.verify._search.settings import Clock
 
 Rationals: TypeAlias = NDArray[Any]
 
-MAX_PRODUCTS, MAX_UNSTABLE = 300_000, 24
+MAX_PRODUCTS, MAX_TABLE, MAX_UNSTABLE = 100_000, 12_000, 24
 _rational = np.vectorize(Fraction, otypes=[object])
 
 
@@ -25,7 +25,10 @@ def can_settle(network: Network, case: Case, unstable: int) -> bool:
     tensors = {v._replace(position=0) for atom in case.atoms for v in atom.coefficients}
     affines += [affine_of(network, tensor) for tensor in tensors]
     weights = sum(term.shape[0] * term.shape[1] for a in affines for term in a.terms.values())
-    small = weights * (network.input_size + unstable) <= MAX_PRODUCTS and unstable <= MAX_UNSTABLE
+    unknowns = network.input_size + unstable
+    rows = 3 * unknowns + len(case.atoms) + sum(layer.pre.size for layer in network.layers)
+    small = weights * unknowns <= MAX_PRODUCTS and rows * unknowns <= MAX_TABLE
+    small &= unstable <= MAX_UNSTABLE
     return small and all(affine.exact for affine in affines)
 
 
@@ -100,7 +103,9 @@ def _simplex(forms: Rationals, strict: Sequence[bool], clock: Clock) -> Rational
         solved = -table[row] / pivot
         solved[2 + at] = 1 / pivot
         table[:, 2 + at] = Fraction(0)
-        table += np.outer(factors, solved)
+        for other in np.flatnonzero(factors):
+            clock.left()
+            table[other] += factors[other] * solved
         table[row], basic[row], free[at] = solved, free[at], basic[row]
     delta = min([Fraction(1), *(c / -d for c, d in table[:, :2] if d < 0)]) / 2
     values = dict(zip(basic, table[:, 0] + delta * table[:, 1], strict=True))

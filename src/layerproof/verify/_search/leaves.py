@@ -11,8 +11,10 @@ from torch import Tensor
 
 from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.problem import Problem, minimum
-from layerproof.verify._search.settings import Clock
+from layerproof.verify._search.settings import Clock, Undecidable
 from layerproof.verify._search.subproblems import Subproblems
+
+MAX_ENTRIES = 30_000_000
 
 
 def settle_by_lp(
@@ -53,15 +55,21 @@ def settle_by_lp(
 def _linear_forms(problem: Problem, side: Tensor) -> tuple[Tensor, Tensor]:
     """The neurons and the constraints, as (1 + inputs, size): a constant, then coefficients."""
     count = problem.inputs.stop
-    values, neurons = [torch.eye(count + 1).to(side)[:, 1:]], []
+    if count * (problem.size - count + len(problem.layers[-1].bias)) > MAX_ENTRIES:
+        raise Undecidable("the search came to a linear program that is too large to solve")
+    values, forms = [side], [side.new_zeros(count + 1, 0)]
     for at, layer in enumerate(problem.layers[1:], 1):
-        form = side.new_zeros(count + 1, len(layer.bias))
+        forms.append(form := side.new_zeros(count + 1, len(layer.bias)))
         form[0] = layer.bias
-        neurons.append(sum((m.forward(values[source]) for source, m in layer.terms.items()), form))
+        for source, matrix in layer.terms.items():
+            if source:
+                form += matrix.forward(values[source])
+            else:
+                form[1:] += matrix.rows(torch.arange(len(layer.bias), device=side.device), side).T
         if at < problem.last:
             span = problem.spans[at]
-            values.append(neurons[-1] * (side[span.start - count : span.stop - count] > 0))
-    return torch.cat([values[0][:, :0], *neurons[:-1]], 1), neurons[-1]
+            values.append(form * (side[span.start - count : span.stop - count] > 0))
+    return torch.cat(forms[:-1], 1), forms[-1]
 
 
 def _solve(

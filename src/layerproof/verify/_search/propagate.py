@@ -22,7 +22,7 @@ def is_sparse(problem: Problem) -> bool:
     """Few weights for each neuron, and far fewer than there might be."""
     maps = [matrix for layer in problem.layers for matrix in layer.terms.values()]
     edges, possible = sum(m.entries for m in maps), sum(m.shape[0] * m.shape[1] for m in maps)
-    return edges <= min(MAX_EDGES, FAN_IN * problem.size, possible // 2)
+    return 0 < edges <= min(MAX_EDGES, FAN_IN * problem.size, possible // 2)
 
 
 class _Sums(NamedTuple):

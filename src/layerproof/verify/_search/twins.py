@@ -16,9 +16,11 @@ from layerproof.verify._search.subproblems import Subproblems
 def tighten_together(problem: Problem, batch: Subproblems, clock: Clock) -> None:
     """Find the twins by a hash of box and splits, and improve their bounds in place."""
     box = batch.lower[:, problem.inputs], batch.upper[:, problem.inputs]
-    key = torch.cat([*box, batch.side], 1)
-    mixer = torch.arange(1, 1 + key.shape[1]).to(key).sin()
-    batch.twin = (key * mixer).sum(1).unique(return_inverse=True)[1]
+    # Of the bits, since a sum of floats would lose a narrow input beside a large one.
+    bits = torch.cat([*box, batch.side], 1).view(torch.int64)
+    mixer = torch.randint(2**62, bits.shape[1:], generator=torch.Generator().manual_seed(0))
+    key = ((bits ^ (bits >> 32)) * (2 * mixer + 1).to(bits.device)).sum(1)
+    batch.twin = key.unique(return_inverse=True)[1]
     lower, upper = (
         _pooled(batch.lower, batch.twin, "amin"),
         _pooled(batch.upper, batch.twin, "amax"),
