@@ -32,10 +32,10 @@ class Lines(NamedTuple):
 
 def chord(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     """The slope and intercept of the lowest line above relu on [lower, upper]."""
-    top, bottom = upper.clamp(min=0), lower.clamp(max=0)
+    top, depth = upper.relu(), lower.neg().relu_()
     # A neuron fixed at 0 gives 0 / 0, and there any line through the origin is right.
-    slope = (top / (top - bottom)).nan_to_num_(0)
-    return slope, bottom.mul_(slope).neg_()
+    slope = (top / (top + depth)).nan_to_num_(0)
+    return slope, depth.mul_(slope)
 
 
 def relax(layer: Layer, lower: Tensor, upper: Tensor) -> Lines:
@@ -59,10 +59,10 @@ def substitute(
     """
     layer = layers[len(lines) + 1]
     totals = {source: matrix.rows(rows, layer.bias) for source, matrix in layer.terms.items()}
-    constant, slop = layer.bias[rows], layer.slop[rows]
+    constant, slop = layer.bias.take(rows), layer.slop.take(rows)
     if both:
         totals = {source: torch.cat([part, -part], 1) for source, part in totals.items()}
-        constant = torch.cat([constant - slop, -constant - slop], 1).unsqueeze(2)
+        constant = torch.cat([constant - slop, (constant + slop).neg_()], 1).unsqueeze(2)
     else:
         constant = (constant - slop).unsqueeze(2)
     for at in range(len(lines), 0, -1):
@@ -80,12 +80,12 @@ def value_range(
 ) -> tuple[Tensor, Tensor]:
     """Bounds on what later layers read of a layer."""
     low, high = lower[:, problem.spans[source]], upper[:, problem.spans[source]]
-    return (low.clamp(min=0), high.clamp(min=0)) if source else (low, high)
+    return (low.relu(), high.relu()) if source else (low, high)
 
 
 def interval(problem: Problem, at: int, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     layer = problem.layers[at]
-    centre, radius = layer.bias.expand(len(lower), -1), layer.slop + UNDERFLOW
+    centre, radius = layer.bias.expand(lower.shape[0], -1), layer.slop
     for source, matrix in layer.terms.items():
         low, high = value_range(problem, source, lower, upper)
         centre = torch.add(centre, matrix.forward(high + low), alpha=0.5)
@@ -118,8 +118,9 @@ def tighten_layer(
             upper[:, span].scatter_reduce_(1, part, -ends[1], "amin")
 
     if low.shape[0] == 1:
-        if count := min(int((doubt > 0).sum()), most):
-            improve(lines, lower, upper, doubt.topk(count, sorted=False).indices)
+        rows = (doubt[0] > 0).nonzero().T
+        if rows.shape[1]:
+            improve(lines, lower, upper, doubt.topk(most).indices if rows.shape[1] > most else rows)
         return
     # Rows are padded to one count, so subproblems with similar counts go together.
     counts, order = (doubt > 0).sum(1).sort(descending=True, stable=True)

@@ -19,7 +19,7 @@ from layerproof.verify._search.bounds import (
     tighten_layer,
 )
 from layerproof.verify._search.maps import Map
-from layerproof.verify._search.problem import LARGEST, Layer, Problem
+from layerproof.verify._search.problem import LARGEST, UNDERFLOW, Layer, Problem
 from layerproof.verify._search.settings import Clock, Undecidable
 
 FIRST_WORK = 4e8
@@ -32,15 +32,22 @@ class _Compiled:
 
     def __init__(self, affine: Affine) -> None:
         self.terms = {source: Map(matrix) for source, matrix in affine.terms.items()}
-        self.errors = {source: Map(matrix) for source, matrix in affine.term_errors.items()}
-        self.bias, self.bias_error = torch.tensor(affine.bias), torch.tensor(affine.bias_error)
+        # Errors count twice, to cover the rounding in adding them up.
+        self.errors = {source: Map(2 * matrix) for source, matrix in affine.term_errors.items()}
+        self.size = affine.size
+        self._constants = np.stack(
+            [affine.bias, abs(affine.bias), 2 * affine.bias_error + UNDERFLOW]
+        )
+        self._placed: dict[torch.device, Sequence[Tensor]] = {}
 
     def layer(self, largest: Sequence[Tensor], gamma: float) -> Layer:
         """With the slop that holds while each source stays within its `largest` magnitudes."""
-        bias, error = self.bias.to(largest[0]), self.bias_error.to(largest[0])
-        size = sum((m.spread(largest[source]) for source, m in self.terms.items()), bias.abs())
+        if (device := largest[0].device) not in self._placed:
+            self._placed[device] = torch.from_numpy(self._constants).to(device).unbind()
+        bias, size, error = self._placed[device]
+        size = sum((m.spread(largest[source]) for source, m in self.terms.items()), size)
         error = sum((m.forward(largest[source]) for source, m in self.errors.items()), error)
-        return Layer(self.terms, bias, (size * gamma).add_(error, alpha=2))
+        return Layer(self.terms, bias, torch.add(error, size, alpha=gamma))
 
 
 _networks: weakref.WeakKeyDictionary[Network, list[_Compiled]] = weakref.WeakKeyDictionary()
@@ -56,18 +63,17 @@ def compile_cases(
     rows = [[places.setdefault(a, len(places)) for a in case.atoms or [ALWAYS]] for case in cases]
     longest = max(map(len, rows))
     stack = [*_networks[network], _Compiled(_constraints(network, list(places)))]
-    sizes = [network.input_size, *(len(part.bias) for part in stack)]
-    zeros = [torch.zeros(size, dtype=torch.float64, device=device) for size in sizes]
+    sizes = [network.input_size, *(part.size for part in stack)]
+    zeros = torch.zeros(sum(sizes), dtype=torch.float64, device=device).split(sizes)
     # Placeholders, each replaced once the bounds that its slop depends on are known.
     terms = [{}, *(part.terms for part in stack)]
     layers = [Layer(own, zero, zero) for own, zero in zip(terms, zeros, strict=True)]
     whole = torch.zeros_like(zeros[0], dtype=torch.bool)
     filled = torch.tensor([row + row[-1:] * (longest - len(row)) for row in rows], device=device)
     problem = Problem(layers, filled, whole)
-    lower, upper = (
-        torch.cat([torch.tensor(side, device=device), *zeros[1:-1]]).unsqueeze(0)
-        for side in (cases[0].box.lower, cases[0].box.upper)
-    )
+    bounds = np.zeros((2, 1, problem.size))
+    bounds[:, 0, problem.inputs] = cases[0].box.lower, cases[0].box.upper
+    lower, upper = torch.from_numpy(bounds).to(device)
     if len(integers):
         whole[list(integers)] = True
         round_inward(lower[:, problem.inputs], upper[:, problem.inputs], whole)
@@ -78,14 +84,18 @@ def compile_cases(
     lines: list[Lines] = []
     for at, span in enumerate(problem.spans[1:], 1):
         layers[at] = stack[at - 1].layer(largest, gamma)
-        lower[:, span], upper[:, span] = interval(problem, at, lower, upper)
+        low, high = lower[:, span], upper[:, span]
+        least, most = interval(problem, at, lower, upper)
+        low.copy_(least)
+        high.copy_(most)
         if any(layers[at].terms):
             tighten_layer(problem, lines, lower, upper, clock, FIRST_WORK)
-        lines.append(relax(layers[at], lower[:, span], upper[:, span]))
-        largest.append(upper[0, span].clamp(min=0))
+        lines.append(relax(layers[at], low, high))
+        largest.append(high[0].relu())
     layers[-1] = stack[-1].layer(largest, gamma)
     # A number that is not finite, in the weights or their errors, fails this test too.
-    if not torch.cat([largest[0], *(layer.slop / gamma for layer in layers)]).max() < LARGEST:
+    slops = torch.cat([largest[0] * gamma, *(layer.slop for layer in layers)])
+    if not slops.max().item() < gamma * LARGEST:
         raise Undecidable(f"values in the network may exceed {LARGEST:g}, too large to bound")
     return problem, lower, upper, lines
 

@@ -1,7 +1,8 @@
 """The search's one entry point."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from layerproof.network import Network
 from layerproof.verify._formula import Box, Case
 from layerproof.verify._search.context import Context, Found
 from layerproof.verify._search.patterns import needs_negative_relu
-from layerproof.verify._search.search import Search
+from layerproof.verify._search.search import LARGE, Search
 from layerproof.verify._search.settings import Clock, OutOfTime, Settings, Undecidable
 
 AT_ONCE = 64
@@ -52,10 +53,7 @@ def decide(
     status: Literal["sat", "unsat", "unknown", "timed-out"]
     witness, reason = None, ""
     try:
-        with (
-            torch.inference_mode(),
-            torch.autocast(torch.device(settings.device).type, enabled=False),
-        ):
+        with _torch_for(network, settings):
             for start in range(0, len(groups), AT_ONCE):
                 _search(context, groups[start : start + AT_ONCE])
         status, reason = ("unknown", context.doubts[0]) if context.doubts else ("unsat", "")
@@ -66,6 +64,24 @@ def decide(
     except Undecidable as error:
         status, reason = "unknown", str(error)
     return Decision(status, witness, reason, context.subproblems, context.linear_programs)
+
+
+@contextmanager
+def _torch_for(network: Network, settings: Settings) -> Iterator[None]:
+    """On a small network, threads spend longer waiting for each other than they save."""
+    threads = torch.get_num_threads()
+    alone = threads > 1 and sum(layer.pre.size for layer in network.layers) <= LARGE
+    try:
+        if alone:
+            torch.set_num_threads(1)
+        with (
+            torch.inference_mode(),
+            torch.autocast(torch.device(settings.device).type, enabled=False),
+        ):
+            yield
+    finally:
+        if alone:
+            torch.set_num_threads(threads)
 
 
 def _search(context: Context, groups: Sequence[Sequence[Case]]) -> None:

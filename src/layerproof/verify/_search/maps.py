@@ -45,7 +45,7 @@ class Map:
     def rows(self, indices: Tensor, like: Tensor) -> Tensor:
         """M[indices], dense."""
         if not self.sparse:
-            return self._tensor("backward", like)[indices]
+            return torch.embedding(self._tensor("backward", like), indices)
         rows = self.matrix[indices.flatten().numpy(force=True)].toarray()
         return torch.from_numpy(rows).to(like).view(*indices.shape, -1)
 

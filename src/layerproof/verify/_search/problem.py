@@ -7,8 +7,8 @@ of which is satisfied where its variable is at most 0.
 Rounding. Every certified computation is in float64, and is a sum of products a * w * h over one
 layer's weights w and bounded values h. Its error is then at most |a| * gamma * (|W| max|h| + |b|),
 with gamma the unit roundoff times the length of the sum (Higham 2002, section 3.1). A layer's
-`slop` is that bracket with a generous gamma, plus the error of folding its weights. Whoever passes
-a coefficient a through a layer gives up |a| * slop.
+`slop` is that bracket with a generous gamma, plus the error of folding its weights and a floor for
+underflow. Whoever passes a coefficient a through a layer gives up |a| * slop.
 """
 
 import itertools
@@ -78,16 +78,17 @@ class Problem:
         products = sum(matrix.cost for layer in self.layers for matrix in layer.terms.values())
         return products + 100 * self.size
 
-    def values(self, x: Tensor) -> list[Tensor]:
-        """Every layer's values at these inputs, and last the constraints'."""
-        values = [x]
-        for layer in self.layers[1:-1]:
-            values.append(layer(values).relu())
-        return [*values, self.layers[-1](values)]
+    def variables(self, x: Tensor) -> list[Tensor]:
+        """Every layer's variables at these inputs."""
+        variables, values = [x], [x]
+        for layer in self.layers[1:]:
+            variables.append(layer(values))
+            values.append(variables[-1].relu())
+        return variables
 
     def violation(self, x: Tensor, cases: Tensor) -> Tensor:
         """(N,): at most 0 where an input satisfies its case."""
-        return self.values(x)[-1].gather(1, self.rows[cases]).amax(1)
+        return self.variables(x)[-1].gather(1, self.rows[cases]).amax(1)
 
 
 def accumulate(totals: dict[int, Tensor], layer: Layer, coefficients: Tensor) -> None:

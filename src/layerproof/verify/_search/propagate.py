@@ -11,7 +11,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from layerproof.verify._search.problem import UNDERFLOW, Problem
+from layerproof.verify._search.problem import Problem
 from layerproof.verify._search.settings import Clock
 from layerproof.verify._search.subproblems import Subproblems
 
@@ -55,7 +55,7 @@ class Propagator:
         )
         self._weights = weights[real, None].to(like)
         self._bias = torch.cat([layer.bias for layer in problem.layers])[:, None]
-        self._slop = torch.cat([layer.slop for layer in problem.layers])[:, None] + UNDERFLOW
+        self._slop = torch.cat([layer.slop for layer in problem.layers])[:, None]
         # An input is no sum, and is read without a ReLU.
         self._slop[problem.inputs] = torch.inf
         self._floor = torch.zeros_like(self._bias)

@@ -34,7 +34,7 @@ FIRST_ATTACK, DESCENTS = 200, 64
 
 
 class Search:
-    """Making one bounds the whole box once, which closes the easy cases."""
+    """Making one bounds the whole box once, which closes the easy cases. Go on if any is `open`."""
 
     def __init__(self, context: Context, cases: Sequence[Case]) -> None:
         self._context, settings = context, context.settings
@@ -44,14 +44,18 @@ class Search:
         lower, upper = self._lower[:, problem.inputs], self._upper[:, problem.inputs]
         rows = torch.arange(len(problem.layers[-1].bias), device=lower.device).unsqueeze(0)
         least = minimum(*substitute(problem.layers, lines, rows, both=False), lower, upper)[0]
-        self.open = ((least[problem.rows] <= 0).all(1) & (lower <= upper).all()).nonzero()[:, 0]
+        self.open = ((least.take(problem.rows) <= 0).all(1) & (lower <= upper).all()).nonzero()[
+            :, 0
+        ]
+        context.subproblems += 1
+        if not len(self.open):
+            return
         few = int((lower < upper).sum()) <= FEW_INPUTS
-        logical = len(self.open) > 0 and problem.inputs.stop <= SHRINKABLE and is_sparse(problem)
+        logical = problem.inputs.stop <= SHRINKABLE and is_sparse(problem)
         by_inputs = {"auto": few or logical, "inputs": True, "neurons": False}[settings.strategy]
         propagator = Propagator(problem) if logical and by_inputs else None
         self._step = Step(context, problem, cases, by_inputs, propagator)
         self._random = torch.Generator().manual_seed(settings.seed)
-        context.subproblems += 1
 
     def glance(self) -> None:
         """A quick attack on the whole box."""
