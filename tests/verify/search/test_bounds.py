@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+import layerproof as lp
 from layerproof.network import Network
 from layerproof.verify._formula import Atom, Box, Case, Variable
 from layerproof.verify._search import maps
@@ -102,3 +103,19 @@ def test_the_rational_simplex_agrees_with_fourier_motzkin_elimination(system):
             v < 0 if strict else v <= 0 for v, (_, strict) in zip(values, system, strict=True)
         )
         assert (point >= 0).all()
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_an_output_that_one_input_reaches_is_never_unsat(operator):
+    torch.manual_seed(0)
+    module, centre = Around(OPERATORS[operator]()).eval(), torch.rand(1, 1, 6, 6)
+    module(centre)
+    network = Network.from_torch(module, centre)
+    corners = (
+        centre.flatten().double().numpy() + 0.01 * torch.randn(500, 36).sign().double().numpy()
+    )
+    reached = network(corners)[:, 0].max() - 1e-6
+    query = lp.inputs(network).near(centre.flatten().numpy(), 0.0101) & (
+        lp.outputs(network)[0] >= reached
+    )
+    assert lp.verify(network, query, attack=False).status == "sat"
