@@ -93,6 +93,12 @@ def interval(problem: Problem, at: int, lower: Tensor, upper: Tensor) -> tuple[T
     return centre - radius, centre + radius
 
 
+def tighten_by_interval(problem: Problem, at: int, lower: Tensor, upper: Tensor) -> None:
+    least, most = interval(problem, at, lower, upper)
+    lower[:, problem.spans[at]].clamp_(min=least)
+    upper[:, problem.spans[at]].clamp_(max=most)
+
+
 def tighten_layer(
     problem: Problem,
     lines: Sequence[Lines],
@@ -142,9 +148,7 @@ def tighten(
     for at in range(1, problem.last):
         low, high = lower[:, problem.spans[at]], upper[:, problem.spans[at]]
         if not any(problem.layers[at].terms):
-            least, most = interval(problem, at, lower, upper)
-            low.clamp_(min=least)
-            high.clamp_(max=most)
+            tighten_by_interval(problem, at, lower, upper)
         elif deep:
             tighten_layer(problem, lines, lower, upper, clock)
         lines.append(relax(problem.layers[at], low, high))
@@ -153,11 +157,8 @@ def tighten(
 
 def shrink(
     coefficients: Tensor, constant: Tensor, lower: Tensor, upper: Tensor, integers: Tensor | None
-) -> Tensor:
-    """Cut boxes in place to where linear lower bounds (B, R, inputs) can be at most 0.
-
-    Returns the bounds' minima (B, R) over the boxes as they were.
-    """
+) -> None:
+    """Cut boxes in place to where linear lower bounds (B, R, inputs) can be at most 0."""
     least = minimum(coefficients, constant, lower, upper)
     # One input alone may use up what the function lacks of 0 at its best corner.
     reach = (least.clamp(max=-UNDERFLOW).unsqueeze(2) / -coefficients.abs()).mul_(1 + 2**-48)
@@ -170,7 +171,6 @@ def shrink(
     upper.clamp_(max=top)
     if integers is not None:
         round_inward(lower, upper, integers)
-    return least
 
 
 def round_inward(lower: Tensor, upper: Tensor, integers: Tensor) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from layerproof.verify._search.bounds import interval
+from layerproof.verify._search.bounds import tighten_by_interval
 from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.problem import Problem, minimum
 from layerproof.verify._search.settings import Clock
@@ -20,9 +20,7 @@ def optimise_neurons(problem: Problem, lower: Tensor, upper: Tensor, clock: Cloc
     box = lower[:, problem.inputs], upper[:, problem.inputs]
     for at, span in enumerate(problem.spans[2:], 2):
         low, high = lower[0, span], upper[0, span]
-        least, most = interval(problem, at, lower, upper)
-        low.clamp_(min=least[0])
-        high.clamp_(max=most[0])
+        tighten_by_interval(problem, at, lower, upper)
         doubt = torch.minimum(-low, high)
         count = min(int((doubt > 0).sum()), int(MAX_WORK / (4 * STEPS * problem.cost)))
         exact = Dual(problem, at, lower, upper, side)
