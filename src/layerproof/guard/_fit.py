@@ -46,9 +46,7 @@ def fit(
     if len(request.max_miss) < len(options.max_miss):
         raise LayerproofError("--max-miss names one class twice")
     repeats, notes = Repeats(), list[str]()
-    with blaming(streams[-1].dataset.name):
-        noise = batch_noise(observer, streams[-1].example()) if request else 0.0
-    with _record(observer, classes, streams, repeats) as (training, calibration):
+    with _record(observer, classes, streams, repeats, request) as (training, calibration, noise):
         accuracy = measured_accuracy(training, classes)
         if calibration and request:
             repeats.refuse_overlap(calibration.name, by_chance=options.allow_repeats)
@@ -135,9 +133,13 @@ def _observer(model: Model, training: Stream, options: FitOptions) -> Observer:
 
 @contextmanager
 def _record(
-    observer: Observer, classes: Classes, streams: list[Stream], repeats: Repeats
-) -> Iterator[tuple[Recording, Recording | None]]:
-    """Calibration rows go first: they are fewer, so a mistake in the set-up shows sooner."""
+    observer: Observer, classes: Classes, streams: list[Stream], repeats: Repeats, request: Request
+) -> Iterator[tuple[Recording, Recording | None, float]]:
+    """Both recordings and, for a request, how far a logit moves with its batch.
+
+    Calibration rows go first: they are fewer, so a mistake in the set-up shows sooner.
+    """
+    noise = 0.0
     for stream in streams:
         if stream.first.labels is not None:
             readable_labels(stream.first, classes, stream.dataset.name)
@@ -152,10 +154,11 @@ def _record(
             with blaming(calibration.name):
                 observer.feeder.check_scale(streams[1].example())
                 calibration.record(streams[1], repeats.note_calibration)
+                noise = batch_noise(observer, calibration.sample) if request else 0.0
             measured_accuracy(calibration, classes)
         with blaming(training.name):
             training.record(streams[0], repeats.note_training)
-        yield training, next(iter(held_out), None)
+        yield training, next(iter(held_out), None), noise
 
 
 def _first_judge(training: Recording, counts: Tensor, options: FitOptions) -> Judge:

@@ -10,6 +10,7 @@ from torch import Tensor
 from layerproof.data import Batch, Classes, Raw
 from layerproof.errors import DataError
 from layerproof.guard._observer import Observer
+from layerproof.guard._sample import Sample
 from layerproof.guard._spool import Spool
 from layerproof.guard._stream import readable_labels
 
@@ -39,6 +40,8 @@ class Recording(Spool):
         self.labelled = False
         self.skipped = 0
         """Rows that were not kept."""
+        self.sample = Sample()
+        """Of held-out rows."""
         per_pass = classes.count + len(observer.pools) * observer.width
         super().__init__(1 + self.passes * per_pass)
 
@@ -82,6 +85,8 @@ class Recording(Spool):
         kept = rows if self._held_out or sound.all() else rows[sound]
         self.append(kept)
         self.skipped += size - len(kept)
+        if self._held_out:
+            self.sample.offer(batch.inputs, sound)
         self.confusion.update(zip(labels[sound].tolist(), predictions[sound].tolist(), strict=True))
 
     def _unpack(self, rows: Tensor) -> Observations:
