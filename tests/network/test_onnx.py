@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 from fractions import Fraction
 
@@ -9,7 +10,8 @@ from network.rationals import assert_encloses, exactly
 from onnx import helper, numpy_helper
 
 from layerproof.errors import ModelError
-from layerproof.network import Network
+from layerproof.network import Network, onnx_opsets
+from layerproof.network._onnx_rules import RULES
 
 RANDOM = np.random.default_rng(0)
 IMAGE = [1, 4, 7, 6]
@@ -148,6 +150,7 @@ REFUSALS = {
     "Relu at node .* not supported": op("Relu", "x", domain="custom"),
     "training mode": op("Dropout", "x", np.float32(0.5), np.True_),
     "Cast at node": op("Cast", op("Cast", "x", to=7), to=1),
+    "Cast at node .* narrower": op("Cast", op("Cast", "x", to=10), to=1),
     "no earlier node": op("Add", "x", "y"),
     "not a piecewise-linear function of its input": op("Relu", w(4)),
 }
@@ -255,3 +258,64 @@ def test_external_data_must_lie_in_the_models_folder(tmp_path):
         path.write_bytes(model.SerializeToString())
         with pytest.raises(ModelError, match="outside the model's folder"):
             Network.load(path)
+
+
+def hidden(expression):
+    """Behind a ReLU that no input of the import's comparison switches on."""
+    return op("Relu", op("Sub", expression, np.float32(1e6)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "settings"),
+    [
+        ("Conv", 4, {"kernel_shape": [1, 1]}),
+        ("MaxPool", 8, {"kernel_shape": [2, 1], "dilations": [2, 1], "ceil_mode": 1}),
+        ("AveragePool", 6, {"kernel_shape": [2, 1], "dilations": [2, 1], "ceil_mode": 1}),
+    ],
+)
+def test_windows_lie_where_onnxruntime_puts_them_or_are_refused(load, kind, size, settings):
+    kernel = [np.ones((1, 1, 1, 1), np.float32)] * (kind == "Conv")
+    window = op(kind, "x", *kernel, strides=[4, 1], auto_pad="SAME_UPPER", **settings)
+    with contextlib.suppress(ModelError):
+        network, x = load(hidden(window), [1, 1, size, 1]), 1e7 * np.arange(1.0, size + 1)
+        assert network(x[None])[0] == pytest.approx(network.replay(x), rel=1e-5)
+
+
+BATCH_SIZE = op("Cast", op("Gather", op("Shape", "x"), np.int64(0)), to=1)
+MIXING = {
+    "maximum": op("ReduceMax", "x", ints(0)),
+    "first row": op("Gather", "x", ints(0)),
+    "reversed": op("Slice", "x", ints(-1), ints(-9), ints(0), ints(-1)),
+    "batch size": op("Min", "x", BATCH_SIZE),
+}
+
+
+@pytest.mark.parametrize("mixing", MIXING.values(), ids=MIXING)
+def test_rows_that_seldom_mix_are_one_input(load, mixing):
+    assert load(op("Add", "x", hidden(mixing)), [3, 2]).input_shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "name", ["gemm", "conv", "max pool", "norm after relu", "shape chain", "split", "softmax"]
+)
+def test_independent_rows_are_a_batch(load, name):
+    expression, shape = CASES[name]
+    assert load(expression, [3, *shape[1:]]).input_shape == tuple(shape[1:])
+
+
+def test_a_mismatch_on_large_inputs_alone_is_noticed(load, monkeypatch):
+    monkeypatch.setitem(RULES, "Min", lambda _, x, limit: x)
+    with pytest.raises(ModelError, match="differs from the model"):
+        load(op("Min", "x", np.float32(1000)), [1, 4])
+
+
+def test_the_stated_opsets_are_those_that_import(load):
+    opsets = onnx_opsets()
+    for opset in opsets:
+        load(HIDDEN, [1, 4], opset)
+    for opset in (opsets[0] - 1, opsets[-1] + 1):
+        with pytest.raises(ModelError):
+            load(HIDDEN, [1, 4], opset)
+    for expression, shape, *older in CASES.values():
+        if not older:
+            load(expression, shape, opsets[-1])

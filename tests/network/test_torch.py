@@ -1,4 +1,7 @@
 import copy
+import functools
+import itertools
+import random
 
 import numpy as np
 import pytest
@@ -135,3 +138,89 @@ def through_a_view(x):
 def test_refusals(function, message):
     with pytest.raises(ModelError, match=message):
         Network.from_torch(Lambda(function), torch.ones(1, 4))
+
+
+def hidden(function):
+    """Behind a ReLU that no input of the import's comparison switches on."""
+    return Lambda(lambda x: (function(x) - 1e6).relu() + 0 * x.sum())
+
+
+def through_numpy(x):
+    constant = torch.zeros(4)
+    constant.numpy()[0] = 5
+    return x + constant
+
+
+def under_autocast(x):
+    with torch.autocast("cpu"):
+        return (x @ torch.eye(4)).float()
+
+
+def remembering(x, earlier=[torch.zeros(1, 4)]):  # noqa: B006, B008
+    earlier.append(x)
+    return x + (earlier[-2] - 1e6).relu()
+
+
+CALLS = itertools.count()
+HIDDEN_REFUSALS = {
+    "float16": (lambda x: x.half().float(), "narrower"),
+    "float8": (lambda x: x.to(torch.float8_e5m2).float(), "narrower"),
+    "autocast": (under_autocast, "narrower"),
+    "a copy into integers": (lambda x: torch.zeros(1, 4).long().copy_(x).float(), "cast"),
+    "a sum in integers": (lambda x: x.sum(1, dtype=torch.int64).float(), "cast"),
+    "bits": (lambda x: x.view(torch.int32).float(), "bits"),
+    "state": (lambda x: x + next(CALLS), "keeps state"),
+    "an earlier input": (remembering, "keeps state"),
+    "python's randomness": (lambda x: x + random.random(), "random"),
+    "a copy that is not traced": (lambda x: nn.Parameter(x) * 1, "cannot trace"),
+    "a write through numpy": (through_numpy, "through NumPy"),
+}
+
+
+@pytest.mark.parametrize(("function", "message"), HIDDEN_REFUSALS.values(), ids=HIDDEN_REFUSALS)
+def test_refusals_that_no_sample_would_show(function, message):
+    with pytest.raises(ModelError, match=message):
+        Network.from_torch(hidden(function), torch.ones(1, 4))
+
+
+def integers_written(x):
+    y = torch.empty(1, 4)
+    y[:, :2], y[:, 2:] = torch.tensor([3, 1]), x[:, :2]
+    return y
+
+
+def clamped_through_an_alias(x):
+    y = x * 1
+    y.data.view(2, 2).t()[0].clamp_(max=2e6)
+    return y
+
+
+HIDDEN_CASES = {
+    "integers chosen": lambda x: torch.where(torch.arange(4) < 1, x, torch.tensor([1, 2, 3, 0])),
+    "integers joined": lambda x: torch.cat([x, torch.tensor([[2]])], 1),
+    "integers written": integers_written,
+    "a constant like the input": lambda x: x + (torch.full_like(x, 1e12) + 3e3 - 1e12),
+    "nearest": lambda x: F.interpolate(x[None], 82),
+    "an alias": clamped_through_an_alias,
+    "a crossed clamp": lambda x: x.clamp(3e6, 2e6),
+    "slopes": lambda x: F.leaky_relu(x, -3.0) + F.leaky_relu(-x, 2.0),
+}
+
+
+@pytest.mark.parametrize("function", HIDDEN_CASES.values(), ids=HIDDEN_CASES)
+def test_what_no_sample_would_show(function):
+    module, x = hidden(function), torch.tensor([[4e6, 7e6, -9e6, 3e6]])
+    network = Network.from_torch(module, torch.ones(1, 4))
+    assert network(x.numpy())[0] == pytest.approx(module(x).numpy().ravel(), abs=4)
+
+
+def test_a_cache_is_no_state():
+    table = functools.cache(lambda size: torch.arange(size) / size)
+    assert (
+        Network.from_torch(Lambda(lambda x: x + table(4)), torch.ones(1, 4)).output.bias[2] == 0.5
+    )
+
+
+def test_a_python_number_counts_as_torch_rounds_it():
+    network = Network.from_torch(Lambda(lambda x: x.clamp(max=0.1)), torch.ones(1, 1))
+    assert network(np.ones((1, 1))) == network.replay(np.ones(1)) > 0.1

@@ -5,10 +5,9 @@ from typer import Context
 from layerproof.cli._terminal import say
 from layerproof.errors import LayerproofError
 
-OPERATORS = "--onnx-operators"
+OPERATORS, OPSETS = "--onnx-operators", "--onnx-opset-versions"
 ANSWERS = {
     "--vnnlib-versions": "1.0 2.0",
-    "--onnx-opset-versions": "7 23",
     "--onnx-element-types": "real",
     "--hidden-node-theories": "NH H",
     "--multiple-input-output-theories": "SIO",
@@ -18,16 +17,21 @@ ANSWERS = {
     "--optimised-disjunctive-reasoning": "false",
     "--serialise-assignments": "false",
 }
-EPILOG = "\b\nOne of:\n  " + "\n  ".join([*ANSWERS, OPERATORS])
+EPILOG = "\b\nOne of:\n  " + "\n  ".join([*ANSWERS, OPSETS, OPERATORS])
 
 
 def supports(context: Context) -> None:
     """Report one of the verifier's capabilities, as VNN-LIB 2.0 defines them."""
     if context.args == [OPERATORS]:
-        from layerproof.network._onnx_rules import RULES
+        from layerproof.network import onnx_operators
 
-        say(*sorted(RULES))
+        say(*onnx_operators())
+    elif context.args == [OPSETS]:
+        from layerproof.network import onnx_opsets
+
+        opsets = onnx_opsets()
+        say(str(opsets[0]), str(opsets[-1]))
     elif len(context.args) == 1 and context.args[0] in ANSWERS:
         say(*ANSWERS[context.args[0]].split())
     else:
-        raise LayerproofError(f"supports takes one of {', '.join([*ANSWERS, OPERATORS])}")
+        raise LayerproofError(f"supports takes one of {', '.join([*ANSWERS, OPSETS, OPERATORS])}")

@@ -1,12 +1,17 @@
 """Load and run any user's model, and tap its layers."""
 
+from layerproof.models._dataflow import Dataflow
 from layerproof.models._feed import Feeder, InputForm
 from layerproof.models._layers import Head, Layer, Structure
 from layerproof.models._load import load_model
 from layerproof.models._model import Model, token_mask
 from layerproof.models._reader import Reader
+from layerproof.models._tensors import tensors_in
+from layerproof.models._torch import TorchModel
+from layerproof.models._torch_trace import Tracer
 
 __all__ = [
+    "Dataflow",
     "Feeder",
     "Head",
     "InputForm",
@@ -14,6 +19,9 @@ __all__ = [
     "Model",
     "Reader",
     "Structure",
+    "TorchModel",
+    "Tracer",
     "load_model",
+    "tensors_in",
     "token_mask",
 ]

@@ -11,6 +11,8 @@ from layerproof.network._affine import Affine
 from layerproof.network._network import Network
 
 SAMPLES = 9
+SCALES = (2.0**7, 2.0**14)
+"""Larger inputs reach neurons and clips that inputs near 1 leave on one side."""
 MARGIN = 32
 """How many times further than our estimate of its rounding the model may stray."""
 
@@ -22,12 +24,25 @@ def compared(
     network = replace(network, original=original, input_dtype=np.dtype(dtype))
     random = np.random.default_rng(0)
     x = _samples(network, random)
-    ours, theirs = network(x), np.asarray(original(x), np.float64)
+    if not _compare(network, x, original(x), random):
+        raise ModelError("its outputs on random inputs are NaN or infinite")
+    # float16 would overflow, and a ReLU can turn that into a finite result.
+    if not network.input_range and network.input_dtype != np.float16:
+        for scale in SCALES:
+            _compare(network, scale * x[1::3], original(scale * x[1::3]), random)
+    return network
+
+
+def _compare(
+    network: Network, x: np.ndarray, outputs: np.ndarray, random: np.random.Generator
+) -> bool:
+    """Refuse a difference that rounding does not explain. False if no output is finite."""
+    ours, theirs = network(x), np.asarray(outputs, np.float64)
     if ours.shape != theirs.shape:
         raise ModelError(f"the import has {ours.shape[1]} outputs, and the model {theirs.shape[1]}")
     finite = np.isfinite(theirs).all(1)  # The model may overflow where float64 does not.
     if not finite.any():
-        raise ModelError("its outputs on random inputs are NaN or infinite")
+        return False
     ours, theirs, x = ours[finite], theirs[finite], x[finite]
     # Even a float64 model may have steps in float32. For float16 the full margin would excuse a
     # wrong import, and is not needed, since its sums are taken in float32.
@@ -40,7 +55,7 @@ def compared(
             f"the import differs from the model by {gap.max():.3g} on random inputs, so it cannot "
             "be trusted; the model may be random, keep state or mix the inputs of a batch"
         )
-    return network
+    return True
 
 
 def _samples(network: Network, random: np.random.Generator) -> np.ndarray:

@@ -13,6 +13,7 @@ from layerproof.errors import ModelError
 from layerproof.network._builder import UNSUPPORTED, Shape, Value, at_node, build, variable
 from layerproof.network._compare import compared
 from layerproof.network._network import Network
+from layerproof.network._onnx_batch import check_rows
 from layerproof.network._onnx_file import Session, evaluate, read
 from layerproof.network._onnx_rules import FLOATS, RULES, Node
 
@@ -33,7 +34,9 @@ def import_onnx(path: Path) -> Network:
 
     def attempt(batch: int) -> Network:
         x = variable((1, *shape[1:]) if batch > 1 else shape)
-        values = _execute(model, {given.name: x}, batch)
+        values = _execute(model, {given.name: x}, batch, dtype)
+        if batch > 1:
+            check_rows(model, values, {given.name: np.zeros(shape, dtype)}, batch)
         tensors = {name: value for name, value in values.items() if isinstance(value, Value)}
         network = build(path.name, x, values.get(model.graph.output[0].name), tensors)
         return compared(network, _runner(Session(model), given.name, shape, dtype, batch), dtype)
@@ -62,7 +65,9 @@ def _input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
     return found
 
 
-def _execute(model: onnx.ModelProto, values: dict[str, Any], batch: int) -> dict[str, Any]:
+def _execute(
+    model: onnx.ModelProto, values: dict[str, Any], batch: int, dtype: np.dtype
+) -> dict[str, Any]:
     """Every tensor: a `Value` if it depends on the input, and else an array."""
     for tensor in model.graph.initializer:
         with at_node("the initialiser", tensor.name):
@@ -71,7 +76,8 @@ def _execute(model: onnx.ModelProto, values: dict[str, Any], batch: int) -> dict
         with at_node(proto.op_type, proto.name or next(iter(proto.output), "")):
             if missing := [name for name in proto.input if name and name not in values]:
                 raise ModelError(f"no earlier node gives its input {missing[0]!r}")
-            results = _apply(Node(proto, model, batch), [values.get(name) for name in proto.input])
+            node = Node(proto, model, batch, dtype)
+            results = _apply(node, [values.get(name) for name in proto.input])
             if any(proto.output[len(results) :]) and proto.op_type not in ("Dropout", "MaxPool"):
                 raise ModelError("only its first output is supported")
             values.update(pair for pair in zip(proto.output, results, strict=False) if pair[0])

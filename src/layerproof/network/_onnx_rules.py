@@ -11,7 +11,17 @@ import onnx
 
 from layerproof.errors import ModelError
 from layerproof.network import _operators as ops
-from layerproof.network._builder import Operand, Value, end, lift, rearranged, relu, weighted_sum
+from layerproof.network._builder import (
+    Operand,
+    Value,
+    build,
+    end,
+    lift,
+    rearranged,
+    relu,
+    variable,
+    weighted_sum,
+)
 from layerproof.network._network import Ending
 from layerproof.network._onnx_file import evaluate
 from layerproof.network._windows import Window, average_pool, convolve, max_pool
@@ -28,6 +38,7 @@ class Node:
     model: onnx.ModelProto
     batch: int
     """The batch size that the model is fixed to. We run it on one row."""
+    input_dtype: np.dtype
 
     @property
     def name(self) -> str:
@@ -111,6 +122,39 @@ def _average_pool(node: Node, x: Value) -> Value:
     return average_pool(x, window, bool(node.get("count_include_pad")))
 
 
+def _max_pool(node: Node, x: Value) -> Value:
+    return max_pool(x, _window(node, x, node.get("kernel_shape")))
+
+
+def _placed_as_in_onnxruntime(rule: Rule) -> Rule:
+    """Try implicit padding on one channel, since onnxruntime departs from the standard in places.
+
+    It does for SAME with a dilation, or with a stride longer than the kernel. Then it is unclear
+    which function the file means.
+    """
+
+    def checked(node: Node, x: Operand, *parameters: Any) -> Value:
+        result: Value = rule(node, x, *parameters)
+        if node.get("auto_pad", "NOTSET") == "NOTSET" and not node.get("ceil_mode"):
+            return result
+        kept = [attribute for attribute in node.proto.attribute if attribute.name != "group"]
+        proto = onnx.NodeProto(op_type=node.proto.op_type, output=["y"], attribute=kept)
+        plain, channel = replace(node, proto=proto), variable((1, 1, *lift(x).shape[2:]))
+        random = np.random.default_rng(0)
+        kernel = [1 + random.random((1, 1, *k.shape[2:]), np.float32) for k in parameters[:1]]
+        probes = 1 + random.random((16, *channel.shape[1:]), np.float32)
+        ours = build("", channel, rule(plain, channel, *kernel))(probes)
+        theirs = plain.run(probes, *kernel)[0]
+        if theirs.shape[2:] != result.shape[2:] or not np.allclose(ours.flat, theirs.flat, 1e-4):
+            raise ModelError(
+                "onnxruntime and the ONNX standard place its windows differently; export it with "
+                "explicit pads, and without ceil_mode"
+            )
+        return result
+
+    return checked
+
+
 def _global(reduction: Reduction) -> Rule:
     return lambda _, x: reduction(x, ops.along(x, range(2, len(x.shape)), keep=True))
 
@@ -141,6 +185,8 @@ def _dropout(_: Node, x: Operand, ratio: Any = None, training: Any = None) -> Op
 def _cast(node: Node, x: Value) -> Value:
     if node.get("to") not in FLOATS:
         raise ModelError("only a cast between floating-point types is linear")
+    target = onnx.helper.tensor_dtype_to_np_dtype(node.get("to"))
+    ops.check_precision(np.finfo(target).nmant, np.finfo(node.input_dtype).nmant)
     return x
 
 
@@ -172,10 +218,10 @@ RULES: dict[str, Rule] = {
     "Div": lambda _, a, b: lift(a) / b,
     "MatMul": lambda _, a, b: ops.matmul(a, b),
     "Gemm": _gemm,
-    "Conv": _conv,
+    "Conv": _placed_as_in_onnxruntime(_conv),
     "BatchNormalization": _batch_norm,
-    "AveragePool": _average_pool,
-    "MaxPool": lambda node, x: max_pool(x, _window(node, x, node.get("kernel_shape"))),
+    "AveragePool": _placed_as_in_onnxruntime(_average_pool),
+    "MaxPool": _placed_as_in_onnxruntime(_max_pool),
     "GlobalAveragePool": _global(ops.average),
     "GlobalMaxPool": _global(ops.largest),
     "ReduceSum": _reduce(weighted_sum),

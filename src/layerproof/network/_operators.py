@@ -12,6 +12,18 @@ UNBOUNDED = float(np.finfo(np.float32).max)
 """What exporters write for the missing bound of a clip."""
 
 
+def check_precision(bits: int, input_bits: int) -> None:
+    """Refuse a float with a shorter fraction than both float32 and the input have.
+
+    Rounding in those is the model's ordinary error. Anything coarser is quantisation.
+    """
+    if bits < min(input_bits, np.finfo(np.float32).nmant):
+        raise ModelError(
+            "it casts to a type that is narrower than the input's, and such rounding is not "
+            "linear; use one precision throughout"
+        )
+
+
 def multiply(a: Operand, b: Operand) -> Value:
     return b.scaled(a) if isinstance(b, Value) else lift(a).scaled(b)
 

@@ -1,6 +1,7 @@
 """Import a torch module, by tracing it to ATen operators and running those on a symbolic input."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,23 +12,17 @@ from torch import Tensor, fx, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from layerproof.errors import ModelError, describe
-from layerproof.models._dataflow import Dataflow
-from layerproof.models._tensors import tensors_in
-from layerproof.models._torch import TorchModel
-from layerproof.models._torch_trace import Tracer
+from layerproof.models import Dataflow, TorchModel, tensors_in
 from layerproof.network._builder import UNSUPPORTED, Value, at_node, build, variable
 from layerproof.network._compare import compared
 from layerproof.network._network import Network
+from layerproof.network._operators import check_precision
 from layerproof.network._torch_rules import POSITIONS, RULES, Call, operator_name
+from layerproof.network._torch_watch import check_traceable
 
 DTYPES = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
 RELUS = {"relu": "relu", "leaky_relu": "leaky_relu", "prelu": "_prelu_kernel"}
 """Torch's functions, and the ATen operator that each becomes."""
-ESCAPES = {
-    "allclose", "array", "bool", "complex", "contains", "dlpack", "equal", "float", "index", "int",
-    "is_nonzero", "item", "numpy", "tolist",
-}  # fmt: skip
-"""The methods that hand a tensor's values to Python, where tracing loses sight of them."""
 
 
 def import_torch(module: nn.Module, example: Tensor | np.ndarray) -> Network:
@@ -66,9 +61,7 @@ def run_symbolically(
     function: Callable[[Tensor], Tensor], example: Tensor, x: Value, names: list[str | None]
 ) -> object:
     """function(x). What does not depend on `x` is folded. `names` are those of its ReLU calls."""
-    probe = example.clone()
-    with _Confined(probe):
-        function(probe)
+    check_traceable(function, example)
     try:
         # Only constants can still be read as numbers, as graph pooling reads `batch.max()`.
         traced = make_fx(
@@ -92,8 +85,11 @@ def run_symbolically(
         elif node.op == "output":
             return args[0]
         else:
+            dtype = next((result.dtype for result in tensors_in(node.meta.get("val"))), None)
+            call = Call(node.target, args, kwargs, named.get(node) or node.name, dtype)
             with at_node(operator_name(node.target), node.name):
-                values[node] = _apply(Call(node.target, args, kwargs, named.get(node) or node.name))
+                values[node] = _apply(call)
+                _check_result(values[node], node.meta.get("val"), example.dtype)
     return None
 
 
@@ -113,33 +109,18 @@ def _apply(call: Call) -> Any:
     return rule(call, *call.arguments)
 
 
+def _check_result(ours: object, theirs: Tensor, given: torch.dtype) -> None:
+    """Many operators cast in passing, as `copy_` and `sum(dtype=...)` do."""
+    if not isinstance(ours, Value):
+        return
+    if not theirs.dtype.is_floating_point:
+        raise ModelError("only a cast between floating-point types is linear")
+    check_precision(*(round(-math.log2(torch.finfo(t).eps)) for t in (theirs.dtype, given)))
+    if ours.shape != theirs.shape:
+        raise ModelError(f"the import has shape {ours.shape}, and torch {tuple(theirs.shape)}")
+
+
 def _relu_names(flow: Dataflow) -> list[str | None]:
     """What `Model` calls the result of each ReLU, in order."""
     best = {value: name for name, (value, _) in reversed(flow.names.items())}
     return [best.get(step.outputs[0]) for step in flow.steps if step.operation in RELUS]
-
-
-class _Confined(Tracer):
-    """Refuses to let Python read anything that depends on the input: a trace would freeze it."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        name = getattr(func, "__name__", "")
-        if name.startswith("new_") or name.endswith("_like"):  # These read no values.
-            return func(*args, **(kwargs or {}))
-        result = super().__torch_function__(func, types, args, kwargs)
-        if any(id(tensor) in self._values for tensor in tensors_in((args, kwargs))):
-            if name.strip("_") in ESCAPES and not isinstance(result, Tensor):
-                raise ModelError(
-                    f"it reads a value that depends on the input with {name}, and data-dependent "
-                    "control flow cannot be imported; express it with relu, maximum or clamp"
-                )
-            for tensor in tensors_in(result):
-                if tensor._base is not None:  # A write to a view reaches the tensor behind it.
-                    self._number(tensor._base)
-        return result

@@ -19,6 +19,8 @@ Rule: TypeAlias = Callable[..., Any]
 
 POSITIONS = object()
 """Stands for where each maximum lies, which an operator may return but none may read."""
+_DATA = {"self", "other", "src", "source", "tensors", "values"}
+"""The arguments whose elements an operator moves, which may be integers beside floats."""
 
 
 def operator_name(target: Any) -> str:
@@ -35,6 +37,8 @@ class Call:
     args: Any
     kwargs: Any
     name: str
+    dtype: torch.dtype | None = None
+    """Of its result."""
 
     @property
     def leaves(self) -> list[Any]:
@@ -42,9 +46,13 @@ class Call:
 
     @property
     def arguments(self) -> list[Any]:
-        """With defaults filled in, and constant tensors as arrays."""
+        """With defaults filled in, constant tensors as arrays, and numbers as torch rounds them."""
         rest = self.target._schema.arguments[len(self.args) :]
         given = [*self.args, *(self.kwargs.get(a.name, a.default_value) for a in rest)]
+        if self.dtype in (torch.float32, torch.float16):
+            given = tree_map_only(
+                float, lambda x: torch.tensor(x, dtype=torch.float32).item(), given
+            )
         return list(tree_map_only(Tensor, _array, given))
 
 
@@ -53,8 +61,12 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 def _move(call: Call, *_: Any) -> Value | list[Value]:
-    """Floating-point tensors are what is moved. Others are indices, or a mask."""
-    leaves, structure = tree_flatten((call.args, call.kwargs))
+    """Floating-point tensors are what is moved, once data has become so. Others select from it."""
+    given = [
+        tree_map_only(Tensor, Tensor.double, value) if argument.name in _DATA else value
+        for argument, value in zip(call.target._schema.arguments, call.args, strict=False)
+    ]
+    leaves, structure = tree_flatten((given, call.kwargs))
     leaves = [leaf.cpu() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     moved = {
         at: leaf if isinstance(leaf, Value) else _array(leaf)
@@ -74,14 +86,29 @@ def _move(call: Call, *_: Any) -> Value | list[Value]:
     return results if several else results[0]
 
 
+def _view(call: Call, x: Value, shape: Any) -> Value | list[Value]:
+    if isinstance(shape, torch.dtype):
+        raise ModelError("reading a tensor's bits as another type is not linear")
+    return _move(call)
+
+
 def _pad(call: Call, x: Value, pads: Sequence[int], fill: float) -> Value:
     """The fill is element 0, so padding the indices with zeros puts it in place."""
     return rearranged(lambda _, at: [call.target(torch.from_numpy(at), pads).numpy()], fill, x)[0]
 
 
+def _nearest(call: Call, x: Value, *_: Any) -> Value:
+    """Which element is nearest is worked out in the tensor's precision, so the indices have it."""
+    dtype = torch.float64 if call.dtype == torch.float64 else torch.float32
+    if x.size * torch.finfo(dtype).eps > 2:
+        raise ModelError("its input is too large to number in float32")
+    indices = call.target(torch.from_numpy(x.indices).to(dtype), *call.args[1:], **call.kwargs)
+    return x.take(indices.long().numpy())
+
+
 def _blank(call: Call, *_: Any) -> Any:
     """A constant that takes only its shape or its type from a tensor."""
-    args = tree_map_only(Value, lambda x: torch.zeros(x.shape, dtype=torch.float64), call.args)
+    args = tree_map_only(Value, lambda x: torch.zeros(x.shape, dtype=call.dtype), call.args)
     return call.target(*args, **call.kwargs)
 
 
@@ -149,11 +176,11 @@ def _softmax(ending: Ending) -> Rule:
 
 
 _MOVES = (
-    "view", "_unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand", "repeat",
+    "_unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand", "repeat",
     "slice", "select", "index", "index_select", "gather", "split", "split_with_sizes", "unbind",
     "cat", "stack", "flip", "roll", "where", "copy", "slice_scatter", "select_scatter",
     "reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d",
-    "squeeze_", "pixel_shuffle", "pixel_unshuffle", "upsample_nearest1d", "upsample_nearest2d",
+    "squeeze_", "pixel_shuffle", "pixel_unshuffle",
 )  # fmt: skip
 _BLANKS = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
 
@@ -184,7 +211,9 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("clamp", "hardtanh"), lambda _, x, low, high: ops.clip(lift(x), low, high)),
     **dict.fromkeys(("clone", "alias", "detach"), lambda _, x, *rest: x),
     "_to_copy": _cast,
+    "view": _view,
     "constant_pad_nd": _pad,
+    **dict.fromkeys(("upsample_nearest1d", "upsample_nearest2d"), _nearest),
     **dict.fromkeys(_MOVES, _move),
     **dict.fromkeys(_BLANKS, _blank),
     "_softmax": _softmax("softmax"),
