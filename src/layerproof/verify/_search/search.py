@@ -14,6 +14,7 @@ from layerproof.verify._search.compile import compile_cases
 from layerproof.verify._search.context import Context
 from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.patterns import sides
+from layerproof.verify._search.premises import use_premises
 from layerproof.verify._search.problem import minimum
 from layerproof.verify._search.propagate import Propagator, is_sparse
 from layerproof.verify._search.reduce import without_stable
@@ -65,7 +66,8 @@ class Search:
     def run(self) -> None:
         """Close every open case, or note a doubt about it, or raise."""
         context, stack, done, next_attack = self._context, Stack(), 0, FIRST_ATTACK
-        if not self._step.by_inputs:
+        self._use_premises()
+        if len(self.open) and not self._step.by_inputs:
             self._prepare_neurons()
         size, inputs = self._batch_size(), self._step.problem.inputs
         unstarted = list(reversed(self.open.split(size))) if len(self.open) else []
@@ -85,6 +87,13 @@ class Search:
                 self._attack(batch.lower[:, inputs], batch.upper[:, inputs], batch.case, 1, steps)
             for halves in self._step(batch, size // 4 // (stack.size + len(batch))):
                 stack.push(halves)
+
+    def _use_premises(self) -> None:
+        step, bounds = self._step, (self._lower, self._upper)
+        if self._context.settings.strategy == "auto" and not step.propagator:
+            self.open = use_premises(
+                self._context, step.problem, step.cases, bounds, self.open, step.by_inputs
+            )
 
     def _batch_size(self) -> int:
         return int(min(MAX_BATCH, max(8, ROUND_WORK / self._step.problem.cost)))
