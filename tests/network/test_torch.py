@@ -69,6 +69,15 @@ FUNCTIONS = {
     "shapes": lambda x: torch.cat([*x.chunk(2, 1)[::-1], x[:, [3, 0]], torch.ones(1, 1)], 1).t(),
     "pad": lambda x: F.pad(torch.stack(x.unbind(1)).flip(0), (1, 2), value=0.5),
     "writes": written,
+    "scatter": lambda x: torch.cat(
+        [x.scatter_add(1, BATCH[None], x)]
+        + [
+            x.scatter_reduce(1, BATCH[None], 1 - x, how, include_self=own)
+            for how in ("sum", "mean", "amax", "amin")
+            for own in (True, False)
+        ]
+    ),
+    "index add": lambda x: x.t().index_add(0, BATCH, x.t()[1:], alpha=2).t(),
     "a constant read as a number": lambda x: x[:, : int(BATCH.max()) + 1] * BATCH.tolist()[1],
     "sigmoid": lambda x: x.sigmoid().view(-1),
 }

@@ -57,22 +57,28 @@ def import_torch(module: nn.Module, example: Tensor | np.ndarray) -> Network:
         raise ModelError(f"{model.name}: {error}") from error
 
 
+def trace(function: Callable[..., Tensor], *examples: Tensor) -> fx.GraphModule:
+    """The ATen operators that it runs on these inputs, none of them in place."""
+    try:
+        # Only constants can still be read as numbers, as graph pooling reads `batch.max()`.
+        traced: fx.GraphModule = make_fx(
+            torch.func.functionalize(function),
+            tracing_mode="real",
+            _error_on_data_dependent_ops=False,
+        )(*examples)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"torch cannot trace it ({describe(error)})") from error
+    return traced
+
+
 def run_symbolically(
     function: Callable[[Tensor], Tensor], example: Tensor, x: Value, names: list[str | None]
 ) -> object:
     """function(x). What does not depend on `x` is folded. `names` are those of its ReLU calls."""
     check_traceable(function, example)
-    try:
-        # Only constants can still be read as numbers, as graph pooling reads `batch.max()`.
-        traced = make_fx(
-            torch.func.functionalize(function),
-            tracing_mode="real",
-            _error_on_data_dependent_ops=False,
-        )(example)
-    except ModelError:
-        raise
-    except Exception as error:
-        raise ModelError(f"torch cannot trace it ({describe(error)})") from error
+    traced = trace(function, example)
     relus = [node for node in traced.graph.nodes if operator_name(node.target) in RELUS.values()]
     named = dict(zip(relus, names, strict=True)) if len(relus) == len(names) else {}
     values: dict[fx.Node, Any] = {}
@@ -88,12 +94,13 @@ def run_symbolically(
             dtype = next((result.dtype for result in tensors_in(node.meta.get("val"))), None)
             call = Call(node.target, args, kwargs, named.get(node) or node.name, dtype)
             with at_node(operator_name(node.target), node.name):
-                values[node] = _apply(call)
-                _check_result(values[node], node.meta.get("val"), example.dtype)
+                values[node] = apply(call)
+                check_result(values[node], node.meta.get("val"), example.dtype)
     return None
 
 
-def _apply(call: Call) -> Any:
+def apply(call: Call) -> Any:
+    """The result of one operator: a `Value` if any argument is one, and else a constant."""
     if torch.Tag.nondeterministic_seeded in getattr(call.target, "tags", ()):
         raise ModelError("it is random, even in eval mode")
     if call.target is operator.getitem:
@@ -109,7 +116,7 @@ def _apply(call: Call) -> Any:
     return rule(call, *call.arguments)
 
 
-def _check_result(ours: object, theirs: Tensor, given: torch.dtype) -> None:
+def check_result(ours: object, theirs: Tensor, given: torch.dtype) -> None:
     """Many operators cast in passing, as `copy_` and `sum(dtype=...)` do."""
     if not isinstance(ours, Value):
         return

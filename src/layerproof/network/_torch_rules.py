@@ -171,10 +171,45 @@ def _reduce(reduction: Callable[[Value, np.ndarray], Value]) -> Rule:
     return rule
 
 
+def _scatter(
+    _: Call, base: Operand, axis: int, index: np.ndarray, source: Operand, how: str, own: bool
+) -> Value:
+    """Reduce the elements that are sent to each place, with the base's `own` or where none is."""
+    if how not in _REDUCTIONS:
+        raise ModelError(f"a scatter with {how} is not piecewise linear")
+    base, source = lift(base), lift(source)
+    if not index.size:
+        return base
+    places = list(np.indices(index.shape))
+    sent, places[axis] = source.indices[tuple(places)].ravel(), index.astype(np.intp)
+    goals = base.indices[tuple(places)].ravel()
+    counts, order = np.bincount(goals, minlength=base.size), np.argsort(goals, kind="stable")
+    groups = np.full((base.size, counts.max() + 1), -1)
+    groups[:, 0] = np.where((counts == 0) | own, np.arange(base.size), -1)
+    ranks = np.arange(len(goals)) - (counts.cumsum() - counts)[goals[order]]
+    groups[goals[order], ranks + 1] = base.size + sent[order]
+    both = rearranged(lambda *parts: [np.concatenate(parts, None)], base, source)[0]
+    return _REDUCTIONS[how](both, groups).reshape(base.shape)
+
+
+def _index_reduce(
+    call: Call, base: Operand, axis: int, index: np.ndarray, source: Operand, *how: Any
+) -> Value:
+    shape = lift(source).shape
+    index = index.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape)))
+    return _scatter(call, base, axis, np.broadcast_to(index, shape), source, *how)
+
+
 def _softmax(ending: Ending) -> Rule:
     return lambda call, x, axis, _: end(x, ending, call.name, x.shape[axis])
 
 
+_REDUCTIONS: dict[str, Callable[[Value, np.ndarray], Value]] = {
+    "sum": weighted_sum,
+    "mean": ops.average,
+    "amax": ops.largest,
+    "amin": ops.smallest,
+}
 _MOVES = (
     "_unsafe_view", "t", "transpose", "permute", "squeeze", "unsqueeze", "expand", "repeat",
     "slice", "select", "index", "index_select", "gather", "split", "split_with_sizes", "unbind",
@@ -202,6 +237,12 @@ RULES: dict[str, Rule] = {
     "mean": _reduce(ops.average),
     **dict.fromkeys(("amax", "max"), _reduce(ops.largest)),
     **dict.fromkeys(("amin", "min"), _reduce(ops.smallest)),
+    "scatter_reduce": _scatter,
+    "scatter_add": lambda *given: _scatter(*given, how="sum", own=True),
+    "index_reduce": _index_reduce,
+    "index_add": lambda call, base, axis, index, source, alpha: _index_reduce(
+        call, base, axis, index, lift(source).scaled(alpha), "sum", True
+    ),
     "relu": lambda call, x: relu(x, call.name),
     "leaky_relu": lambda call, x, slope: ops.leaky_relu(x, slope, call.name),
     "_prelu_kernel": lambda call, x, slope: ops.leaky_relu(lift(x), slope, call.name),
