@@ -1,5 +1,6 @@
 """Bounds are tested by what they promise: they enclose every sampled value."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -16,8 +17,11 @@ from layerproof.verify._formula import Atom, Box, Case, Variable
 from layerproof.verify._search import maps
 from layerproof.verify._search.compile import compile_cases
 from layerproof.verify._search.dual import Dual
+from layerproof.verify._search.envelope import Envelope
 from layerproof.verify._search.exact import _simplex
+from layerproof.verify._search.problem import minimum
 from layerproof.verify._search.reduce import without_stable
+from layerproof.verify._search.refine import refine_layer
 from layerproof.verify._search.root import optimise_neurons
 from layerproof.verify._search.settings import Clock
 
@@ -74,9 +78,119 @@ def test_bounds_enclose_sampled_values(operator, seed, radius, sparse):
     lower, upper = lower[:, kept], upper[:, kept]
     optimise_neurons(problem, lower, upper, CLOCK)
     assert ((lower <= values[:, kept]) & (values[:, kept] <= upper)).all()
+    for at in range(2, problem.last):
+        refine_layer(problem, at, lower, upper, 300, CLOCK)
+    assert ((lower <= values[:, kept]) & (values[:, kept] <= upper)).all()
     dual = Dual(problem, problem.last, lower, upper, torch.zeros_like(lower))
     slopes, constant = dual.certify(torch.ones(1, 1).double(), torch.randn(1, dual.size))
     assert (x @ slopes[0, 0].numpy() + constant.item() <= network(x)[:, 0]).all()
+
+
+def compiled(module, shape, bound=0.0):
+    """Whether the first output is at most `bound`, for inputs in [-1, 1]."""
+    network = Network.from_torch(module.double().eval(), torch.zeros(1, *shape).double())
+    ones = np.ones(network.input_size)
+    atoms = (Atom({Variable("output", 0): Fraction(1)}, Fraction(bound)),)
+    return compile_cases(network, [Case(Box(-ones, ones, ()), atoms)], [], "cpu", CLOCK)[:3]
+
+
+def dense(*sizes):
+    layers = [(nn.Linear(n, m), nn.ReLU()) for n, m in itertools.pairwise(sizes)]
+    return nn.Sequential(*itertools.chain(*layers))[:-1]
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10_000), st.sampled_from([3, 40, 2000]))
+def test_refined_bounds_enclose_a_fine_grid(seed, splits):
+    """With two inputs the grid nears every extreme, so a bound that cuts too deep shows."""
+    torch.manual_seed(seed)
+    problem, lower, upper = compiled(dense(2, 10, 10, 10, 1), [2])
+    grid = torch.linspace(-1, 1, 151).double()
+    values = torch.cat(problem.variables(torch.cartesian_prod(grid, grid))[:-1], 1)
+    for at in (2, 3):
+        refine_layer(problem, at, lower, upper, splits, CLOCK)
+    assert ((lower <= values) & (values <= upper)).all()
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10_000))
+def test_a_split_dual_is_that_of_the_split_bounds(seed):
+    torch.manual_seed(seed)
+    problem, lower, upper = compiled(dense(3, 8, 8, 1), [3])
+    whole = Dual(problem, problem.last, lower, upper, torch.zeros_like(lower))
+    side = torch.randint(-1, 2, (20, whole.size)) * whole.unstable
+    padded = nn.functional.pad(side, (3, 0))
+    bounds = torch.where(padded > 0, 0, lower), torch.where(padded < 0, 0, upper)
+    arguments = torch.ones(20, 1).double(), torch.rand(20, whole.size).double()
+    linear = whole.split(side).certify(*arguments)
+    expected = Dual(problem, problem.last, *bounds, side).certify(*arguments)
+    assert all(map(torch.equal, linear, expected))
+    least = minimum(*linear, lower[:, :3], upper[:, :3])[:, 0]
+    torch.testing.assert_close(whole.split(side).estimate(*arguments), least)
+
+
+def test_refining_closes_most_of_the_gap_to_the_values_reached():
+    torch.manual_seed(0)
+    problem, lower, upper = compiled(dense(12, 10, 10, 1), [12])
+    optimise_neurons(problem, lower, upper, CLOCK)
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1]).double()] * 12)
+    least, most = problem.variables(corners)[2].aminmax(dim=0)
+    unstable = (least < 0) & (most > 0)
+    gaps = []
+    for splits in (0, 2000):
+        refine_layer(problem, 2, lower, upper, splits, CLOCK)
+        gaps.append(((upper - lower)[0, problem.spans[2]] - (most - least))[unstable].sum())
+    assert 0 <= gaps[1] < gaps[0] / 3
+
+
+def pooled(kernel, padding, channels=8):
+    return nn.Sequential(
+        nn.Conv1d(1, channels, kernel, padding=padding), nn.ReLU(), nn.Flatten(), nn.LazyLinear(1)
+    )
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10_000), st.integers(1, 3), st.integers(0, 1), st.booleans())
+def test_an_envelope_lies_below_a_fine_grid(seed, kernel, padding, reducing):
+    torch.manual_seed(seed)
+    module = pooled(kernel, padding)
+    module(torch.zeros(1, 1, 4))
+    # So far from holding that the bound is optimised to the end.
+    problem, lower, upper = compiled(module, [1, 4], 100)
+    least = problem.variables(torch.cartesian_prod(*[torch.linspace(-1, 1, 11).double()] * 4))[2]
+    if reducing:
+        problem, kept = without_stable(problem, lower, upper)
+        lower, upper = lower[:, kept], upper[:, kept]
+    envelope = Envelope.of(problem, lower, upper)
+    assert envelope or reducing
+    if envelope:
+        assert envelope.bound(torch.ones(1, 1).double(), CLOCK) <= least.min()
+
+
+def test_an_envelope_of_concave_terms_is_exact_but_for_its_allowance():
+    torch.manual_seed(0)
+    module = pooled(1, 0)
+    module(torch.zeros(1, 1, 4))
+    module[-1].weight.data.abs_().neg_()
+    problem, lower, upper = compiled(module, [1, 4], 100)
+    corners = torch.cartesian_prod(*[torch.tensor([-1.0, 1]).double()] * 4)
+    bound = Envelope.of(problem, lower, upper).bound(torch.ones(1, 1).double(), CLOCK)
+    assert 1e-14 < problem.variables(corners)[2].min() - bound < 1e-9
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("density", [0, 0.02, 1])
+def test_a_map_multiplies_as_its_matrix_does(dtype, count, density):
+    torch.manual_seed(0)
+    matrix = torch.randn(200, 300).double() * (torch.rand(200, 300) < density)
+    matrix[::7] = 0
+    product, matrix = maps.Map(matrix.numpy()), matrix.to(dtype)
+    x, c = torch.randn(2, count, 300).to(dtype), torch.randn(count, 200).to(dtype)
+    pairs = [(product.forward(x), x @ matrix.T), (product.spread(x), x @ matrix.abs().T)]
+    pairs += [(product.backward(c, by_columns=flag), c @ matrix) for flag in (False, True)]
+    for found, expected in pairs:
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 @given(

@@ -109,6 +109,59 @@ def test_verdicts_equal_those_from_enumerating_patterns(seed, inputs, count, den
         )
 
 
+def refine_at_once(patch, restarting):
+    patch.setattr(search, "FIRST_REFINEMENT", 1)
+    patch.setattr(search, "FIRST_SPLITS", 4)
+    patch.setattr(search, "WORTH_RESTART", 2 if restarting else 0)
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10_000), st.integers(1, 2), st.booleans())
+def test_verdicts_with_refined_bounds_equal_those_from_enumerating(seed, count, restarting):
+    random = np.random.default_rng(seed)
+    layers, rows = random_layers(random, [4, 3, 3, 2, 3]), random.normal(size=(count, 3))
+    network, lower, upper = network_of(*layers), [-2] * 4, [2] * 4
+    optimum = least_worst(layers, lower, upper, rows)
+    with pytest.MonkeyPatch.context() as patch:
+        refine_at_once(patch, restarting)
+        for gap, expected in [(-1e-5, "unsat"), (1e-5, "sat")]:
+            atoms = [atom(row, optimum + gap) for row in rows]
+            result = answer(network, lower, upper, atoms, strategy="neurons", attack=False)
+            assert result.status == expected
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10_000), st.integers(0, 11), st.booleans(), st.booleans())
+def test_refining_loses_no_case(seed, planted, restarting, reducing):
+    """One case just has a solution, among more than fit in a batch."""
+    random = np.random.default_rng(seed)
+    network = network_of(*random_layers(random, [3, 8, 8, 8, 1]))
+    least = network(np.array(list(itertools.product(np.linspace(-0.5, 0.5, 21), repeat=3)))).min()
+    cases = [[atom([1], least + 1e-9 - 0.3 * abs(at - planted))] for at in range(12)]
+    with pytest.MonkeyPatch.context() as patch:
+        refine_at_once(patch, restarting)
+        patch.setattr(search, "MAX_BATCH", 8)
+        patch.setattr(search, "LARGE", 0 if reducing else 10**9)
+        options = {"strategy": "neurons", "attack": False, "seconds": 10}
+        result = answer(network, [-0.5] * 3, [0.5] * 3, *cases, **options)
+    assert result.status == "sat"
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10_000), st.integers(1, 2))
+def test_verdicts_with_envelopes_equal_those_from_enumerating(seed, count):
+    """Two groups of neurons, each of which reads two of the three inputs."""
+    random = np.random.default_rng(seed)
+    layers, rows = random_layers(random, [3, 6, 3]), random.normal(size=(count, 3))
+    layers[0][0][:3, 0] = layers[0][0][3:, 2] = 0
+    network, lower, upper = network_of(*layers), [-2] * 3, [2] * 3
+    optimum = least_worst(layers, lower, upper, rows)
+    for gap, expected in [(-0.1, "unsat"), (-1e-5, "unsat"), (1e-5, "sat")]:
+        atoms = [atom(row, optimum + gap) for row in rows]
+        result = answer(network, lower, upper, atoms, strategy="neurons", attack=False)
+        assert result.status == expected
+
+
 @settings(max_examples=20)
 @given(st.integers(0, 10_000), st.sampled_from(STRATEGIES), st.booleans())
 def test_a_planted_counterexample_is_never_missed(seed, strategy, reducing):

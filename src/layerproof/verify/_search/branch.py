@@ -1,7 +1,5 @@
 """Choose where to split subproblems, and split them. The two halves always cover the whole."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -75,12 +73,12 @@ def split_best_neurons(problem: Problem, batch: Subproblems) -> Subproblems:
     The candidates are those whose relaxation costs the bound most: by its intercept, and by how far
     the relaxed minimiser is from the true ReLU.
     """
-    rough = replace(batch, lower=batch.lower.float(), upper=batch.upper.float())
-    dual = Dual(problem, problem.last, rough.lower, rough.upper, batch.side)
+    lower, upper = batch.lower.float(), batch.upper.float()
+    dual = Dual(problem, problem.last, lower, upper, batch.side)
     weights = dual.mixed(problem.rows[batch.case], batch.mix)
     point = dual.minimise(weights, batch.parameters)
     negative, z = point.coefficients.clamp(max=0), point.neurons
-    low, high = rough.lower[:, problem.neurons], rough.upper[:, problem.neurons]
+    low, high = lower[:, problem.neurons], upper[:, problem.neurons]
     height = (1 - torch.maximum(z / low, z / high)).clamp_(0, 1)
     cost = dual.intercept * (0.05 * point.coefficients.abs() - negative * (0.5 + height))
     # In float64, since a neuron may be unstable by less than float32 holds.
@@ -89,10 +87,14 @@ def split_best_neurons(problem: Problem, batch: Subproblems) -> Subproblems:
     top, candidates = scores.topk(min(TRIALS, scores.shape[1]))
     worth = []
     for candidate in candidates.split(1, 1):
-        halves = _split_neurons(problem, rough, candidate, point.coefficients)
-        trial = Dual(problem, problem.last, halves.lower, halves.upper, halves.side)
-        bounds = trial.estimate(weights.repeat_interleave(2, 0), halves.parameters).view(-1, 2)
-        worth.append(bounds.amin(1) + 0.5 * bounds.amax(1))
+        starts = _multipliers(batch, candidate, point.coefficients)
+        off, on = (
+            dual.split(torch.zeros_like(z).scatter_(1, candidate, side)).estimate(
+                weights, batch.parameters.scatter(1, candidate, start)
+            )
+            for side, start in zip((-1, 1), starts, strict=True)
+        )
+        worth.append(torch.minimum(off, on) + 0.5 * torch.maximum(off, on))
     merit = torch.stack(worth, 1).nan_to_num_(0).masked_fill_(top < 0, -torch.inf)
     chosen = candidates.gather(1, merit.argmax(1, keepdim=True))
     return _split_neurons(problem, batch, chosen, point.coefficients)
@@ -108,12 +110,17 @@ def _split_neurons(
     halves.lower[1::2, problem.neurons].scatter_reduce_(1, neurons, zero, "amax")
     halves.side[::2].scatter_(1, neurons, -1)
     halves.side[1::2].scatter_(1, neurons, 1)
-    # These multipliers give each half its parent's bound to start from.
-    slope, weight = (
-        batch.parameters.gather(1, neurons),
-        coefficients.gather(1, neurons).clamp(min=0),
-    )
-    halves.parameters[::2].scatter_(1, neurons, weight * slope)
-    halves.parameters[1::2].scatter_(1, neurons, weight * (1 - slope))
+    off, on = _multipliers(batch, neurons, coefficients)
+    halves.parameters[::2].scatter_(1, neurons, off)
+    halves.parameters[1::2].scatter_(1, neurons, on)
     halves.depth += 1
     return halves
+
+
+def _multipliers(
+    batch: Subproblems, neurons: Tensor, coefficients: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Those with which the half below 0 and the half above start from their parent's bound."""
+    slope = batch.parameters.gather(1, neurons)
+    weight = coefficients.gather(1, neurons).clamp(min=0)
+    return weight * slope, weight * (1 - slope)

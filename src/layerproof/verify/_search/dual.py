@@ -8,6 +8,7 @@ The bound is linear in each parameter at the relaxed network's minimiser, which 
 finds. That gives the gradient without autograd.
 """
 
+import copy
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -50,12 +51,28 @@ class Dual:
         self.size = self.spans[-1].stop
         neurons = slice(first, first + self.size)
         self._box = lower[:, :first], upper[:, :first]
+        self._laid_out: list[Tensor] = []
+        self._sparse = any(matrix.sparse for matrix in problem.layers[1].terms.values())
         self.above, self.intercept = chord(lower[:, neurons], upper[:, neurons])
-        self.unstable = (lower[:, neurons] < 0) & (upper[:, neurons] > 0)
+        self._free = _negative(lower[:, neurons]).mul_(_negative(-upper[:, neurons]))
         self._side = side[:, : self.size].to(lower.dtype)
 
+    @property
+    def unstable(self) -> Tensor:
+        return self._free > 0
+
+    def split(self, side: Tensor) -> "Dual":
+        """A copy in which some more neurons, none yet split, are put on these sides (B, size)."""
+        other = copy.copy(self)
+        side = side.to(self.above.dtype)
+        whole = 1 - side.abs()
+        other.above = torch.addcmul(side.relu(), self.above, whole)
+        other.intercept, other._free = self.intercept * whole, self._free * whole
+        other._side = self._side + side
+        return other
+
     def initial(self) -> Tensor:
-        return self.above.round() * self.unstable
+        return self.above.round() * self._free
 
     def certify(self, weights: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """A linear lower bound over the inputs: coefficients (B, 1, inputs), constant (B, 1)."""
@@ -70,19 +87,25 @@ class Dual:
 
     def minimise(self, weights: Tensor, parameters: Tensor) -> Point:
         inputs, passed = self._descend(weights, parameters)
-        values, neurons, coefficients = [torch.where(inputs > 0, *self._box)], [], []
+        values, neurons, coefficients = [self._corner(inputs)], [], []
         for at in range(1, self.target):
             neurons.append(z := self.problem.layers[at](values))
             after, _, slope = passed[at]
             coefficients.append(after)
-            values.append((self.intercept[:, self.spans[at]] * (after < 0)).addcmul_(slope, z))
+            intercept = _negative(after).mul_(self.intercept[:, self.spans[at]])
+            values.append(intercept.addcmul_(slope, z))
         z, outputs = (torch.cat(parts or [inputs[:, :0]], 1) for parts in (neurons, coefficients))
         return Point(values[0], z, outputs, self.problem.layers[self.target](values))
 
     def estimate(self, weights: Tensor, parameters: Tensor) -> Tensor:
         """The bound, without allowing for rounding."""
-        point = self.minimise(weights, parameters)
-        return (weights * point.target).sum(1) - (parameters * self._side * point.neurons).sum(1)
+        inputs, passed = self._descend(weights, parameters)
+        total = self._corner(inputs).mul_(inputs).sum(1)
+        total += weights @ self.problem.layers[self.target].bias.to(total.dtype)
+        for at, (after, before, _) in passed.items():
+            total += before @ self.problem.layers[at].bias.to(total.dtype)
+            total += after.clamp_(max=0).mul_(self.intercept[:, self.spans[at]]).sum(1)
+        return total
 
     def optimise(self, weights: Tensor, parameters: Tensor, steps: int, clock: Clock) -> Point:
         """Improve the parameters in place."""
@@ -94,7 +117,7 @@ class Dual:
         """Improve in place both the parameters and the logits `mix` of the rows' weights."""
         if rows.shape[1] == 1:
             return self.optimise(self.mixed(rows, mix), parameters, steps, clock)
-        adam = _Adam(mix)
+        adam = Adam(mix)
 
         def step(point: Point, rate: float) -> None:
             values = point.target.gather(1, rows)
@@ -107,6 +130,18 @@ class Dual:
         weights = mix.new_zeros(len(rows), len(self.problem.layers[self.target].bias))
         return weights.scatter_add_(1, rows, mix.softmax(1))
 
+    def _corner(self, coefficients: Tensor) -> Tensor:
+        """Where a linear function of the inputs is least."""
+        lower, upper = self._box
+        if self._sparse:
+            # The coefficients lie by columns, and so must the box, for the selection to be fast.
+            if not self._laid_out or self._laid_out[0].shape != coefficients.shape:
+                self._laid_out = [end.expand_as(coefficients).T.contiguous().T for end in self._box]
+            lower, upper = self._laid_out
+        return torch.lerp(
+            upper, lower, torch.gt(coefficients, 0, out=torch.empty_like(coefficients))
+        )
+
     def _climb(
         self,
         weights: Callable[[], Tensor],
@@ -115,20 +150,20 @@ class Dual:
         clock: Clock,
         also: Callable[[Point, float], None] | None = None,
     ) -> Point:
-        point, adam = self.minimise(weights(), parameters), _Adam(parameters)
+        point, adam = self.minimise(weights(), parameters), Adam(parameters)
         if not steps:
             return point
         # A multiplier has the scale of the coefficients around it, whatever the network's units.
         scale = point.coefficients.abs()
         for span in self.spans[1:]:
             scale[:, span] += scale[:, span].mean(1, keepdim=True)
-        rates = torch.where(self.unstable, SLOPE_RATE, scale * MULTIPLIER_RATE)
-        free = self.unstable.to(parameters.dtype)
-        ceiling = torch.where(self.unstable, 1, torch.inf).to(parameters.dtype)
+        unstable = self.unstable
+        rates = torch.where(unstable, SLOPE_RATE, scale * MULTIPLIER_RATE)
+        ceiling = torch.where(unstable, 1, torch.inf).to(parameters.dtype)
         for step in range(steps):
             clock.left()
             rate = FINAL_RATE ** (step / steps)
-            gradient = torch.addcmul(-self._side, point.coefficients.clamp(min=0), free)
+            gradient = torch.addcmul(-self._side, point.coefficients.clamp(min=0), self._free)
             adam.step(gradient.mul_(point.neurons), rate, rates)
             parameters.clamp_(min=0).clamp_(max=ceiling)
             if also:
@@ -140,24 +175,30 @@ class Dual:
         self, weights: Tensor, parameters: Tensor
     ) -> tuple[Tensor, dict[int, tuple[Tensor, Tensor, Tensor]]]:
         """The inputs' coefficients, and each layer's after and before its ReLU, with its slope."""
-        below = torch.where(self.unstable, parameters.clamp(max=1), self.above)
+        below = torch.lerp(self.above, parameters.clamp(max=1), self._free)
         multipliers = parameters * self._side
         totals: dict[int, Tensor] = {}
         passed = {}
-        accumulate(totals, self.problem.layers[self.target], weights)
+        sparse = self._sparse
+        accumulate(totals, self.problem.layers[self.target], weights, inputs_by_columns=sparse)
         for at in range(self.target - 1, 0, -1):
             span = self.spans[at]
             after = totals.pop(at) if at in totals else torch.zeros_like(multipliers[:, span])
-            slope = torch.where(after < 0, self.above[:, span], below[:, span])
+            slope = torch.lerp(below[:, span], self.above[:, span], _negative(after))
             before = (after * slope).sub_(multipliers[:, span])
-            accumulate(totals, self.problem.layers[at], before)
+            accumulate(totals, self.problem.layers[at], before, inputs_by_columns=sparse)
             passed[at] = after, before, slope
         if 0 not in totals:
             totals[0] = weights.new_zeros(len(weights), self.problem.inputs.stop)
         return totals[0], passed
 
 
-class _Adam:
+def _negative(values: Tensor) -> Tensor:
+    """As 1 and 0. With these `lerp` selects exactly, and on a CPU far faster than `where`."""
+    return torch.lt(values, 0, out=torch.empty_like(values))
+
+
+class Adam:
     """Ascent, with short memories: there are only a few steps."""
 
     def __init__(self, parameters: Tensor) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 Form: TypeAlias = Literal["forward", "backward", "spread"]
 
 SMALL = 50_000
-SPARSE_COST = 12
+SPARSE_COST = 6
 """How many dense multiplications take as long as one sparse one."""
 
 
@@ -38,9 +39,9 @@ class Map:
         """|M| x"""
         return self._multiply("spread", x)
 
-    def backward(self, coefficients: Tensor) -> Tensor:
-        """c M"""
-        return self._multiply("backward", coefficients)
+    def backward(self, coefficients: Tensor, *, by_columns: bool = False) -> Tensor:
+        """c M. With `by_columns`, c is a matrix and the result is laid out as sparse maps read."""
+        return self._multiply("backward", coefficients, by_columns)
 
     def rows(self, indices: Tensor, like: Tensor) -> Tensor:
         """M[indices], dense."""
@@ -49,12 +50,24 @@ class Map:
         rows = self.matrix[indices.flatten().numpy(force=True)].toarray()
         return torch.from_numpy(rows).to(like).view(*indices.shape, -1)
 
-    def _multiply(self, form: Form, x: Tensor) -> Tensor:
+    def _multiply(self, form: Form, x: Tensor, by_columns: bool = False) -> Tensor:
         matrix = self._tensor(form, x)
         if not self.sparse:
-            return x @ matrix
-        product = matrix @ x.reshape(-1, x.shape[-1]).T.contiguous()
-        return product.T.contiguous().view(*x.shape[:-1], matrix.shape[0])
+            return (matrix.T @ x.T).T if by_columns else x @ matrix
+        columns = x.reshape(-1, x.shape[-1]).T.contiguous()
+        if x.is_cpu and x.dtype == torch.float32 and columns.shape[1] > 1:
+            # The same product, by a kernel that is about three times as fast.
+            product = functional.embedding_bag(
+                matrix.col_indices(),
+                columns,
+                matrix.crow_indices(),
+                mode="sum",
+                per_sample_weights=matrix.values(),
+                include_last_offset=True,
+            ).T
+        else:
+            product = (matrix @ columns).T
+        return product if by_columns else product.contiguous().view(*x.shape[:-1], matrix.shape[0])
 
     def _tensor(self, form: Form, like: Tensor) -> Tensor:
         key = form, like.dtype, like.device

@@ -91,15 +91,21 @@ class Problem:
         return self.variables(x)[-1].gather(1, self.rows[cases]).amax(1)
 
 
-def accumulate(totals: dict[int, Tensor], layer: Layer, coefficients: Tensor) -> None:
+def accumulate(
+    totals: dict[int, Tensor],
+    layer: Layer,
+    coefficients: Tensor,
+    *,
+    inputs_by_columns: bool = False,
+) -> None:
     """Pass coefficients on a layer's variables down to the values that it reads."""
     for source, matrix in layer.terms.items():
-        part = matrix.backward(coefficients)
+        part = matrix.backward(coefficients, by_columns=inputs_by_columns and not source)
         totals[source] = part.add_(totals[source]) if source in totals else part
 
 
 def minimum(coefficients: Tensor, constant: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """The least value of linear functions (B, R, inputs) over boxes (B, inputs)."""
-    corner = torch.where(coefficients > 0, lower.unsqueeze(1), upper.unsqueeze(1))
-    least = corner.mul_(coefficients).sum(2).add_(constant).sub_(UNDERFLOW)
+    terms = (coefficients * lower.unsqueeze(1)).clamp_(max=coefficients * upper.unsqueeze(1))
+    least = terms.sum(2).add_(constant).sub_(UNDERFLOW)
     return least.nan_to_num_(-torch.inf, -torch.inf, -torch.inf)

@@ -1,5 +1,6 @@
 """Branch and bound over the cases that share one box."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,15 +10,17 @@ from torch import Tensor
 
 from layerproof.verify._formula import Case
 from layerproof.verify._search import attack
-from layerproof.verify._search.bounds import substitute, tighten
+from layerproof.verify._search.bounds import chord, substitute, tighten, tighten_by_interval
 from layerproof.verify._search.compile import compile_cases
 from layerproof.verify._search.context import Context
 from layerproof.verify._search.dual import Dual
+from layerproof.verify._search.envelope import Envelope
 from layerproof.verify._search.patterns import sides
 from layerproof.verify._search.premises import use_premises
 from layerproof.verify._search.problem import minimum
 from layerproof.verify._search.propagate import Propagator, is_sparse
 from layerproof.verify._search.reduce import without_stable
+from layerproof.verify._search.refine import refine_layer
 from layerproof.verify._search.root import optimise_neurons
 from layerproof.verify._search.settings import Undecidable
 from layerproof.verify._search.step import SHRINKABLE, Step
@@ -32,6 +35,12 @@ MAX_BATCH = 512
 MAX_DOUBTS = 200
 FIRST_ATTACK, DESCENTS = 200, 64
 """After how many subproblems the attack returns, and from how many points it descends."""
+FIRST_REFINEMENT, FIRST_SPLITS = 400, 1000
+"""After how many subproblems neuron bounds are refined, and by how many splits for each layer."""
+WIDE = 200
+"""Unstable neurons in the first layer, from which refining starts later and with more splits."""
+WORTH_RESTART = 0.8
+"""The share of the relaxation's slack that a refinement may leave, and still start a new search."""
 
 
 class Search:
@@ -57,6 +66,8 @@ class Search:
         propagator = Propagator(problem) if logical and by_inputs else None
         self._step = Step(context, problem, cases, by_inputs, propagator)
         self._random = torch.Generator().manual_seed(settings.seed)
+        self._done, self._next_attack, self._splits = 0, FIRST_ATTACK, FIRST_SPLITS
+        self._next_refinement = math.inf
 
     def glance(self) -> None:
         """A quick attack on the whole box."""
@@ -65,28 +76,71 @@ class Search:
 
     def run(self) -> None:
         """Close every open case, or note a doubt about it, or raise."""
-        context, stack, done, next_attack = self._context, Stack(), 0, FIRST_ATTACK
         self._use_premises()
         if len(self.open) and not self._step.by_inputs:
             self._prepare_neurons()
+            self._plan_refinement()
+        while len(self.open):
+            self._branch()
+
+    def _branch(self) -> None:
+        """Search from the open cases' roots, until none is open or it pays to start again."""
+        context, stack = self._context, Stack()
         size, inputs = self._batch_size(), self._step.problem.inputs
-        unstarted = list(reversed(self.open.split(size))) if len(self.open) else []
+        unstarted = list(reversed(self.open.split(size)))
         while unstarted or stack.size:
             context.clock.left()
+            if self._done >= self._next_refinement:
+                if self._refine():
+                    self.open = torch.cat([*stack.cases(), *unstarted]).unique()
+                    self._reduce()
+                    return
+                stack.confine(self._lower, self._upper)
             batch = stack.pop(size) if stack.size else self._roots(unstarted.pop())
             if (stack.size + len(batch)) * batch.nbytes / len(batch) > context.settings.memory:
                 raise Undecidable("the open subproblems outgrew the memory budget")
             if len(context.doubts) > MAX_DOUBTS:
                 raise Undecidable(context.doubts[0])
             context.subproblems += len(batch)
-            done += len(batch)
+            done = self._done = self._done + len(batch)
             # Attacks grow with the work done, and so stay a small share of it.
-            if context.settings.attack and done >= next_attack:
-                steps, next_attack = min(100, 20 + done // 32), 3 * done
+            if context.settings.attack and done >= self._next_attack:
+                steps, self._next_attack = min(100, 20 + done // 32), 3 * done
                 self._attack_whole(1 + done // 32 if self._step.by_inputs else 1, steps)
                 self._attack(batch.lower[:, inputs], batch.upper[:, inputs], batch.case, 1, steps)
             for halves in self._step(batch, size // 4 // (stack.size + len(batch))):
                 stack.push(halves)
+        self.open = self.open[:0]
+
+    def _plan_refinement(self) -> None:
+        """The first layer's bounds are exact, so only a deeper network has any to refine."""
+        problem = self._step.problem
+        if problem.last > 2:
+            unstable = ((self._lower < 0) & (self._upper > 0))[0, problem.spans[1]]
+            # A few splits gain little in a wide or convolutional network.
+            sparse = any(matrix.sparse for matrix in problem.layers[1].terms.values())
+            late = sparse or int(unstable.sum()) >= WIDE
+            self._next_refinement = FIRST_REFINEMENT * (6 if late else 1)
+            self._splits = FIRST_SPLITS * (4 if late else 1)
+
+    def _refine(self) -> bool:
+        """Tighten the root's bounds with growing effort. Returns whether that gained much."""
+        problem, lower, upper = self._step.problem, self._lower, self._upper
+        before = self._slack()
+        for at in range(2, problem.last):
+            tighten_by_interval(problem, at, lower, upper)
+            refine_layer(problem, at, lower, upper, self._splits, self._context.clock)
+        gained = self._slack() < WORTH_RESTART * before
+        # Whichever of the two is making progress gets most of the work.
+        splits = self._splits * (problem.last - 2)
+        self._next_refinement = self._done + splits * (0.5 if gained else 2)
+        self._splits *= 4
+        return gained
+
+    def _slack(self) -> float:
+        """The total height of the relaxations after the first layer's."""
+        later = slice(self._step.problem.spans[2].start, None)
+        return float(chord(self._lower[:, later], self._upper[:, later])[1].sum())
 
     def _use_premises(self) -> None:
         step, bounds = self._step, (self._lower, self._upper)
@@ -103,11 +157,22 @@ class Search:
         for improve in (partial(tighten, deep=True), optimise_neurons):
             self._reduce()
             parts = self.open.split(self._batch_size())
-            self.open = torch.cat([self._step.bound(self._roots(part)).case for part in parts])
+            bounded = (self._step.bound(self._roots(part)) for part in parts)
+            cases, mixes = zip(*((batch.case, batch.mix) for batch in bounded), strict=True)
+            self.open = torch.cat(cases)
             if not len(self.open):
                 return
             improve(self._step.problem, self._lower, self._upper, self._context.clock)
         self._reduce()
+        self._close_by_envelope(torch.cat(mixes))
+
+    def _close_by_envelope(self, mixes: Tensor) -> None:
+        """`mixes` are the logits of the weights of each open case's constraints."""
+        problem, clock = self._step.problem, self._context.clock
+        if envelope := Envelope.of(problem, self._lower, self._upper):
+            weights = self._lower.new_zeros(len(mixes), len(problem.layers[-1].bias))
+            weights.scatter_add_(1, problem.rows[self.open], mixes.softmax(1).double())
+            self.open = self.open[[envelope.bound(one, clock) <= 0 for one in weights.split(1)]]
 
     def _reduce(self) -> None:
         neurons = self._step.problem.neurons

@@ -63,6 +63,15 @@ class Stack:
             self._batches.append(batch)
             self.size += len(batch)
 
+    def cases(self) -> list[Tensor]:
+        return [batch.case for batch in self._batches]
+
+    def confine(self, lower: Tensor, upper: Tensor) -> None:
+        """Apply bounds (1, variables) that hold in every subproblem."""
+        for batch in self._batches:
+            batch.lower.clamp_(min=lower)
+            batch.upper.clamp_(max=upper)
+
     def pop(self, count: int) -> Subproblems:
         taken = []
         while count and self._batches:
