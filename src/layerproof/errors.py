@@ -13,6 +13,10 @@ class ModelError(LayerproofError):
     """A model that cannot be loaded, run or tapped."""
 
 
+class QueryError(LayerproofError):
+    """A query that cannot be read, that does not suit its network, or that cannot be decided."""
+
+
 class StoreError(LayerproofError):
     """A file of ours that cannot be written or read, or that belongs to another model."""
 

@@ -1,10 +1,13 @@
 """Files that are written whole or not at all, and that carry their format's version."""
 
+import codecs
+import csv
 import hashlib
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -16,6 +19,9 @@ from torch import Tensor
 from layerproof.errors import StoreError
 
 Record = TypeVar("Record", bound=BaseModel)
+
+FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+"""What a spreadsheet would evaluate, a plain number aside."""
 
 
 @contextmanager
@@ -40,6 +46,16 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise StoreError(f"{path}: cannot be written ({error.strerror or error})") from error
+
+
+@contextmanager
+def csv_rows(path: str | os.PathLike[str]) -> Iterator[Callable[[Iterable[object]], None]]:
+    """A function that writes one row of a CSV file, in which text stays text in a spreadsheet."""
+    with atomic_write(path) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        yield lambda row: writer.writerow(
+            [f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row]
+        )
 
 
 def save_tensors(

@@ -104,7 +104,7 @@ def test_stored_columns_are_found_in_any_order_and_case(table):
     assert fitted.columns == Columns(features=("a", "b"), label="kind", id="key")
     data = read(table("B,note,A\n3,hello,2\n"), fitted.columns, stored=True)
     assert (data.inputs, data.ids, data.labels) == ([[2, 3]], ["0"], None)
-    with pytest.raises(DataError, match="no column 'b', which the guard needs"):
+    with pytest.raises(DataError, match="no column 'b', which fitting used"):
         read(table("a,c\n1,2\n"), fitted.columns, stored=True)
     with pytest.raises(DataError, match="no column 'kind'"):
         read(table("a,b\n1,2\n"), fitted.columns)

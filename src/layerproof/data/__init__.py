@@ -6,6 +6,7 @@ from layerproof.data._images import Preprocessing, is_images, prepare_images, to
 from layerproof.data._open import open_data
 from layerproof.data._raw import Inputs, Raw, as_raw, count_rows, is_frame, take
 from layerproof.data._schema import Feature, Schema
+from layerproof.data._stream import Progress, Stream, blaming, no_progress, readable_labels
 
 __all__ = [
     "Batch",
@@ -15,14 +16,19 @@ __all__ = [
     "Feature",
     "Inputs",
     "Preprocessing",
+    "Progress",
     "Raw",
     "Schema",
+    "Stream",
     "as_raw",
+    "blaming",
     "count_rows",
     "is_frame",
     "is_images",
+    "no_progress",
     "open_data",
     "prepare_images",
+    "readable_labels",
     "take",
     "to_pil",
 ]

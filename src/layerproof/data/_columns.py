@@ -44,7 +44,7 @@ def assign_roles(table: Sequence[Column], wanted: Columns, *, stored: bool) -> R
         found = positions.get(fold(name), [])
         found = [position for position in found if table[position].name == name] or found
         if not found:
-            origin = ", which the guard needs" if stored else ""
+            origin = ", which fitting used" if stored else ""
             names = listing(column.name for column in table)
             raise DataError(f"there is no column {name!r}{origin}; the columns are {names}")
         if len(found) > 1:

@@ -198,8 +198,8 @@ def _positional_names(width: int, wanted: Columns, stored: bool) -> list[str]:
         return names
     if width != len(wanted.features):
         raise DataError(
-            f"there is no header to say which of the {width} columns are the guard's "
-            f"{len(wanted.features)} features; add a line of column names"
+            f"there is no header to say which of the {width} columns are the "
+            f"{len(wanted.features)} features of the fit; add a line of column names"
         )
     return list(wanted.features)
 

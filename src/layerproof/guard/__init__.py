@@ -1,11 +1,11 @@
 """Reject the inputs that are beyond a classifier's ability, with a guaranteed error rate."""
 
+from layerproof.data import Progress
 from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._guard import Guard
 from layerproof.guard._options import FitOptions
 from layerproof.guard._record import Guarantee, Summary
 from layerproof.guard._scores_file import write_scores
-from layerproof.guard._stream import Progress
 from layerproof.guard._survey import survey_layers
 from layerproof.guard._verdict import Scored, Verdict
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerproof.data import Classes, open_data
+from layerproof.data import Classes, Stream, blaming, open_data, readable_labels
 from layerproof.errors import CertificationError, DataError, LayerproofError, ModelError
 from layerproof.guard._calibrate import Calibrated, Calibration, judged
 from layerproof.guard._canary import Canary
@@ -23,7 +23,6 @@ from layerproof.guard._recording import Recording
 from layerproof.guard._repeats import Repeats
 from layerproof.guard._sanity import measured_accuracy
 from layerproof.guard._scorers import SCORERS
-from layerproof.guard._stream import Stream, blaming, readable_labels
 from layerproof.guard._views import resolve_views
 from layerproof.models import Feeder, Model
 from layerproof.usercode import function_name, resolve_function

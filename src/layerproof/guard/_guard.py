@@ -13,11 +13,16 @@ from layerproof.data import (
     Classes,
     Columns,
     Preprocessing,
+    Progress,
     Raw,
+    Stream,
     as_raw,
+    blaming,
     count_rows,
     is_frame,
+    no_progress,
     open_data,
+    readable_labels,
 )
 from layerproof.errors import DataError
 from layerproof.guard import _storage
@@ -28,7 +33,6 @@ from layerproof.guard._observer import Observer
 from layerproof.guard._options import BATCH_SIZE, FitOptions
 from layerproof.guard._outcomes import Outcomes
 from layerproof.guard._record import Guarantee, Record, Summary
-from layerproof.guard._stream import Progress, Stream, blaming, no_progress, readable_labels
 from layerproof.guard._verdict import Scored, Verdict
 from layerproof.models import load_model
 from layerproof.usercode import Function

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from layerproof.data import Columns, Preprocessing
+from layerproof.data import Columns, Preprocessing, Progress, no_progress
 from layerproof.errors import LayerproofError
 from layerproof.guard._scorers import SCORERS, Growth
-from layerproof.guard._stream import Progress, no_progress
 from layerproof.usercode import Function
 
 BATCH_SIZE = 64

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from layerproof.data import Batch, Classes, Raw
+from layerproof.data import Batch, Classes, Raw, readable_labels
 from layerproof.errors import DataError
 from layerproof.guard._observer import Observer
 from layerproof.guard._sample import Sample
 from layerproof.guard._spool import Spool
-from layerproof.guard._stream import readable_labels
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from layerproof.data import Preprocessing, open_data
+from layerproof.data import Preprocessing, Stream, no_progress, open_data
 from layerproof.errors import LayerproofError, ModelError
 from layerproof.guard._scorers import SCORERS
-from layerproof.guard._stream import Stream, no_progress
 from layerproof.models import Feeder, Layer, Model
 from layerproof.usercode import Function, resolve_function
 

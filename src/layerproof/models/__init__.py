@@ -5,6 +5,7 @@ from layerproof.models._feed import Feeder, InputForm
 from layerproof.models._layers import Head, Layer, Structure
 from layerproof.models._load import load_model
 from layerproof.models._model import Model, token_mask
+from layerproof.models._onnx_digest import graph_digest
 from layerproof.models._reader import Reader
 from layerproof.models._tensors import tensors_in
 from layerproof.models._torch import TorchModel
@@ -21,6 +22,7 @@ __all__ = [
     "Structure",
     "TorchModel",
     "Tracer",
+    "graph_digest",
     "load_model",
     "tensors_in",
     "token_mask",

@@ -21,6 +21,9 @@ It must return a new tensor: the model may overwrite the activations next.
 Tapped: TypeAlias = Callable[[Inputs], tuple[Tensor, list[Tensor]]]
 """One forward pass: the model's class scores, and what each reducer made of its layer."""
 
+Chooser: TypeAlias = Callable[[Tensor], Tensor]
+"""Takes a layer's activations as the model lays them out, and returns the rows that must go on."""
+
 
 class Model(ABC):
     """A frozen model that can be run and looked into. Running it never changes it."""
@@ -44,6 +47,13 @@ class Model(ABC):
     @abstractmethod
     def tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
         """A function that runs the model and reads these layers. Threads may share it."""
+
+    @abstractmethod
+    def exit_at(self, layer: Layer) -> Callable[[Inputs, Chooser], Tensor | None]:
+        """A pass that only the chosen rows continue past a layer. It gives their scores, if any.
+
+        Nothing may bypass the layer, and its first axis must be the batch.
+        """
 
     @abstractmethod
     def trace(self, inputs: Inputs) -> tuple[Dataflow, int]:

@@ -1,7 +1,6 @@
 """An ONNX file as a `Model`, run by onnxruntime."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from layerproof.errors import ModelError, describe
 from layerproof.models._dataflow import Dataflow, Step
 from layerproof.models._layers import Layer
 from layerproof.models._model import (
+    Chooser,
     Model,
     Reducer,
     Tapped,
@@ -24,6 +24,7 @@ from layerproof.models._model import (
     describe_inputs,
     token_mask,
 )
+from layerproof.models._onnx_digest import graph_digest
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 TYPES = {**dict.fromkeys(FLOATS, torch.float32), onnx.TensorProto.UINT8: torch.uint8}
@@ -53,12 +54,7 @@ class OnnxModel(Model):
         self._tracing: Any = None
 
     def fingerprint(self) -> str:
-        graph, digest = self._proto.graph, hashlib.sha256()
-        for node in graph.node:
-            digest.update(node.SerializeToString(deterministic=True))
-        for tensor in graph.initializer:
-            digest.update(tensor.name.encode() + onnx.numpy_helper.to_array(tensor).tobytes())
-        return digest.hexdigest()
+        return graph_digest(self._proto.graph)
 
     def examples(self) -> list[Raw]:
         return [
@@ -122,6 +118,20 @@ class OnnxModel(Model):
 
         return run
 
+    def exit_at(self, layer: Layer) -> Callable[[Inputs, Chooser], Tensor | None]:
+        if self._batch:
+            raise ModelError(f"{self.name} has a fixed batch size; export it with an open one")
+        head = self._session([layer.name], optimise=True)
+        tail = self._session([self._output], optimise=True, start=layer.name)
+
+        def run(inputs: Inputs, choose: Chooser) -> Tensor | None:
+            (activations,) = self._run(head, self._named(inputs))
+            if not len(rows := choose(torch.from_numpy(activations))):
+                return None
+            return torch.from_numpy(tail.run(None, {layer.name: activations[rows.numpy()]})[0])
+
+        return run
+
     def _class_scores(self) -> str:
         """The output called logits, or the first of floats, or what scikit-learn's ZipMap reads."""
         graph = self._proto.graph
@@ -131,9 +141,21 @@ class OnnxModel(Model):
             raise ModelError(f"{self.name} has no floating-point output, so no class scores")
         return "logits" if "logits" in names else str(names[0])
 
-    def _session(self, outputs: Sequence[str], *, optimise: bool) -> Any:
+    def _session(self, outputs: Sequence[str], *, optimise: bool, start: str = "") -> Any:
+        """With `start`, that tensor is the only input."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self._proto)
+        needed = set(outputs)
+        for at, node in reversed(list(enumerate(proto.graph.node))):
+            if needed.isdisjoint(node.output) or start in filter(None, node.output):
+                del proto.graph.node[at]
+            else:
+                needed.update(_operands(node))
+        if start:
+            kind = next(iter(self._inputs.values())).elem_type
+            kind = kind if kind in FLOATS else onnx.TensorProto.FLOAT
+            del proto.graph.input[:]
+            proto.graph.input.append(onnx.helper.make_tensor_value_info(start, kind, None))
         del proto.graph.output[:]
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         options = onnxruntime.SessionOptions()

@@ -1,7 +1,8 @@
 """A torch module as a `Model`."""
 
+import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,7 +14,7 @@ from layerproof.errors import LayerproofError, ModelError, describe
 from layerproof.models._borrow import Borrowed, Hook
 from layerproof.models._dataflow import Dataflow
 from layerproof.models._layers import Layer
-from layerproof.models._model import Model, Reducer, Tapped, arrange, describe_inputs
+from layerproof.models._model import Chooser, Model, Reducer, Tapped, arrange, describe_inputs
 from layerproof.models._tensors import class_scores, main_part, padded
 from layerproof.models._torch_call import Signature
 from layerproof.models._torch_trace import Tracer, parse_layer_name
@@ -25,6 +26,10 @@ DEEP_CNN = 8
 """Convolutions."""
 
 _eager_lock = threading.RLock()
+
+
+class _AllLeft(LayerproofError):
+    """Ends a pass that no row continues."""
 
 
 class TorchModel(Model):
@@ -111,6 +116,29 @@ class TorchModel(Model):
             mask = self._signature.mask(inputs) if masked else None
             hooks = [(part, before, _Tap(*tap, before, mask)) for part, before, tap in plan]
             return self._forward(inputs, hooks), [tap.result() for _, _, tap in hooks]
+
+        return run
+
+    def exit_at(self, layer: Layer) -> Callable[[Inputs, Chooser], Tensor | None]:
+        path, call, before = parse_layer_name(layer.name)
+        check_weights = Watch(self.module, self.name, self._sample).check
+
+        def run(inputs: Inputs, choose: Chooser) -> Tensor | None:
+            check_weights()
+            thread, calls = threading.get_ident(), itertools.count(1)
+
+            def narrow(module: nn.Module, args: Any, kwargs: Any, output: Any = None) -> Any:
+                if threading.get_ident() != thread or next(calls) != call:
+                    return None
+                activations = args[0] if before else output
+                if not len(rows := choose(activations)):
+                    raise _AllLeft
+                return ((activations[rows], *args[1:]), kwargs) if before else activations[rows]
+
+            try:
+                return self._forward(self._place(inputs), [(self._named[path], before, narrow)])
+            except _AllLeft:
+                return None
 
         return run
 

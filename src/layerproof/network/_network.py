@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -66,6 +66,8 @@ class Network:
     """What the original model computes in."""
     original: Callable[[np.ndarray], np.ndarray] | None = None
     """The model that was imported, from (N, input_size) to (N, outputs)."""
+    fingerprint: str = ""
+    """A digest of that model's weights."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Network":
@@ -102,6 +104,25 @@ class Network:
             raise ModelError(f"{self.name} has no ReLU layer {layer}; {known}")
         return own[layer - 1]
 
+    def after(self, source: int) -> "Network | None":
+        """What follows a source, which is its input. None if anything bypasses that source."""
+        later = self.layers[source:]
+        affines = [*(layer.pre for layer in later), self.output]
+        if any(k < source for affine in affines for k in (*affine.terms, *affine.term_errors)):
+            return None
+
+        def shifted(affine: Affine) -> Affine:
+            terms, errors = (
+                {k - source: matrix for k, matrix in table.items()}
+                for table in (affine.terms, affine.term_errors)
+            )
+            return replace(affine, terms=terms, term_errors=errors)
+
+        size = self.layers[source - 1].pre.size if source else self.input_size
+        layers = tuple(replace(layer, pre=shifted(layer.pre)) for layer in later)
+        output = shifted(self.output)
+        return Network(self.name, (size,), size, self.output_shape, layers, output, self.ending)
+
     def sources(self, x: ArrayLike) -> list[np.ndarray]:
         """The (N, size) values of every source in float64, for a batch of inputs."""
         values = [self._batch(x)]
@@ -111,7 +132,9 @@ class Network:
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
         """(N, outputs) in float64, with the ending applied."""
-        values = self.output(self.sources(x))
+        return self.ended(self.output(self.sources(x)))
+
+    def ended(self, values: np.ndarray) -> np.ndarray:
         return _ENDINGS[self.ending](values) if self.ending else values
 
     def replay(self, x: ArrayLike) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Import a .nnet file (Julian et al.): a dense ReLU network, with its ranges and scaling."""
 
+import hashlib
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -90,4 +92,7 @@ def import_nnet(path: Path) -> Network:
     for k, (matrix, bias) in enumerate(layers):
         y = matmul(matrix, relu(y, f"relu{k}") if k else y) + bias
     network = build(path.name, x, y.scaled(ranges[inputs]) + means[inputs])
-    return compared(replace(network, input_range=(low, high)), original, np.float64)
+    numbers = np.concatenate([sizes, low, high, means, ranges, *map(np.ravel, chain(*layers))])
+    digest = hashlib.sha256(numbers.astype("<f8").tobytes()).hexdigest()
+    network = replace(network, input_range=(low, high), fingerprint=digest)
+    return compared(network, original, np.float64)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 
 from layerproof.errors import ModelError
+from layerproof.models import graph_digest
 from layerproof.network._builder import UNSUPPORTED, Shape, Value, at_node, build, variable
 from layerproof.network._compare import compared
 from layerproof.network._network import Network
@@ -39,6 +41,7 @@ def import_onnx(path: Path) -> Network:
             check_rows(model, values, {given.name: np.zeros(shape, dtype)}, batch)
         tensors = {name: value for name, value in values.items() if isinstance(value, Value)}
         network = build(path.name, x, values.get(model.graph.output[0].name), tensors)
+        network = replace(network, fingerprint=graph_digest(model.graph))
         return compared(network, _runner(Session(model), given.name, shape, dtype, batch), dtype)
 
     batch = shape[0] if len(shape) > 1 else 1

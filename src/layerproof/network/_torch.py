@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ def import_torch(module: nn.Module, example: Tensor | np.ndarray) -> Network:
         names = _relu_names(model.trace(example.clone())[0])
         x = variable(tuple(example.shape))
         network = build(model.name, x, run_symbolically(forward, example, x, names))
+        network = replace(network, fingerprint=model.fingerprint())
         return compared(network, original, DTYPES[like.dtype])
     except ModelError as error:
         if str(error).startswith(model.name):

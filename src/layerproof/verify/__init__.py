@@ -3,16 +3,19 @@
 import sys
 from types import ModuleType
 
+from layerproof.errors import QueryError
+from layerproof.verify._formula import Atom
 from layerproof.verify._instances import Outcome, verify_instances
 from layerproof.verify._linear import Linear
-from layerproof.verify._logic import QueryError
-from layerproof.verify._query import Query
+from layerproof.verify._parts import boxes_of, neuron_bounds, output_cases
+from layerproof.verify._query import Query, as_schema
 from layerproof.verify._vector import Vector, after_relu, before_relu, inputs, outputs
 from layerproof.verify._verify import DEFAULT_TIMEOUT, Result, Stats, as_query, verify
 from layerproof.verify._witness import Witness
 
 __all__ = [
     "DEFAULT_TIMEOUT",
+    "Atom",
     "Linear",
     "Outcome",
     "Query",
@@ -23,8 +26,12 @@ __all__ = [
     "Witness",
     "after_relu",
     "as_query",
+    "as_schema",
     "before_relu",
+    "boxes_of",
     "inputs",
+    "neuron_bounds",
+    "output_cases",
     "outputs",
     "verify",
     "verify_instances",

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from layerproof.errors import QueryError
 from layerproof.verify._domain import Domain
 from layerproof.verify._formula import Atom, Box
 from layerproof.verify._implied import implied_bounds
-from layerproof.verify._logic import MAX_CASES, Bounds, QueryError, conjuncts
+from layerproof.verify._logic import MAX_CASES, Bounds, conjuncts
 from layerproof.verify._region import Region
 
 if TYPE_CHECKING:

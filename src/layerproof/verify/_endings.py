@@ -3,8 +3,9 @@
 import math
 from fractions import Fraction
 
+from layerproof.errors import QueryError
 from layerproof.verify._formula import Atom
-from layerproof.verify._logic import SIGNS, QueryError
+from layerproof.verify._logic import SIGNS
 
 RANGES = {"sigmoid": (0, 1), "tanh": (-1, 1)}
 

@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import product
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from layerproof.errors import QueryError
 from layerproof.verify._boxes import Boxes, atom_key
 from layerproof.verify._domain import Domain, domain_of
 from layerproof.verify._endings import before_ending
@@ -17,7 +18,6 @@ from layerproof.verify._logic import (
     MAX_CASES,
     Formula,
     Junction,
-    QueryError,
     conjuncts,
     is_bound,
     join,

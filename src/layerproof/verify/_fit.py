@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from layerproof.verify._logic import QueryError
+from layerproof.errors import QueryError
 from layerproof.verify._query import Declaration
 
 if TYPE_CHECKING:

@@ -13,10 +13,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from layerproof.errors import LayerproofError
+from layerproof.errors import LayerproofError, QueryError
 from layerproof.network import Network
 from layerproof.parallel import Failure, cores, run_jobs
-from layerproof.verify._logic import QueryError
 from layerproof.verify._query import Query
 from layerproof.verify._search import Settings
 from layerproof.verify._verify import DEFAULT_TIMEOUT, as_settings, check_timeout, verify_one

@@ -4,9 +4,9 @@ import difflib
 import re
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from layerproof.errors import LayerproofError
+from layerproof.errors import LayerproofError, QueryError
 from layerproof.verify._linear import COMPARISONS, Linear, total
-from layerproof.verify._logic import FALSE, TRUE, QueryError
+from layerproof.verify._logic import FALSE, TRUE
 from layerproof.verify._numbers import decimal
 from layerproof.verify._query import Query, shared_schema
 from layerproof.verify._vector import (

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
+from layerproof.errors import QueryError
 from layerproof.verify._formula import Atom, Variable
-from layerproof.verify._logic import FALSE, TRUE, QueryError
+from layerproof.verify._logic import FALSE, TRUE
 from layerproof.verify._numbers import checked, exact
 from layerproof.verify._query import Query, shared_schema
 

@@ -9,17 +9,13 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from layerproof.errors import LayerproofError
+from layerproof.errors import QueryError
 from layerproof.verify._formula import Atom, Variable
 
 MAX_DEPTH = 100
 MAX_CASES = 100_000
 SIGNS = (Fraction(-1), Fraction(1))
 """By side: a lower bound on x is kept as an upper bound on -x."""
-
-
-class QueryError(LayerproofError):
-    """A query that cannot be read, that does not suit its network, or that cannot be decided."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from layerproof.verify._logic import TRUE, Formula, QueryError, join, negate
+from layerproof.errors import QueryError
+from layerproof.verify._logic import TRUE, Formula, join, negate
 
 if TYPE_CHECKING:
     from layerproof.data import Schema

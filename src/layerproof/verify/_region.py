@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from layerproof.errors import QueryError
 from layerproof.verify._formula import Atom
-from layerproof.verify._logic import Bounds, QueryError
+from layerproof.verify._logic import Bounds
 from layerproof.verify._numbers import enclose
 
 

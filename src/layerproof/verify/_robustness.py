@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layerproof.verify._logic import QueryError
+from layerproof.errors import QueryError
 from layerproof.verify._query import Query
 from layerproof.verify._vector import as_array, inputs, outputs, prediction
 

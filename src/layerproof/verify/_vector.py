@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from layerproof.errors import QueryError
 from layerproof.verify._fit import check_schema, size_of
 from layerproof.verify._formula import Variable
 from layerproof.verify._linear import ONE, Linear, total
-from layerproof.verify._logic import Bounds, Dual, QueryError, negate
+from layerproof.verify._logic import Bounds, Dual, negate
 from layerproof.verify._query import Query, SchemaSource, as_schema
 
 if TYPE_CHECKING:

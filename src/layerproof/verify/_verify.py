@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeAlias, overload
 
 import torch
 
+from layerproof.errors import QueryError
 from layerproof.network import Network
 from layerproof.verify._expand import expand
-from layerproof.verify._logic import QueryError
 from layerproof.verify._query import Query, SchemaSource, as_schema, attach
 from layerproof.verify._search import Settings, decide
 from layerproof.verify._witness import Witness, WitnessCheck

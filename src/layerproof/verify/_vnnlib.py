@@ -12,9 +12,10 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
+from layerproof.errors import QueryError
 from layerproof.verify._formula import Atom, Variable
 from layerproof.verify._linear import COMPARISONS, ONE, Linear, total
-from layerproof.verify._logic import SIGNS, Formula, QueryError, join, negate
+from layerproof.verify._logic import SIGNS, Formula, join, negate
 from layerproof.verify._numbers import decimal
 from layerproof.verify._query import Declaration, Discrete, Query
 

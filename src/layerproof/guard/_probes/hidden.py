@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
+from layerproof.data import Progress
 from layerproof.guard._probes.probes import STAGE, Probes, unmasked, widened
 from layerproof.guard._recording import Recording
-from layerproof.guard._stream import Progress
 
 EPOCHS, BATCH = 8, 128
 MIN_STEPS, MAX_STEPS = 200, 4000

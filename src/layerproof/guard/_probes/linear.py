@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 
+from layerproof.data import Progress
 from layerproof.guard._probes.probes import STAGE, Probes, widened
 from layerproof.guard._recording import Recording
 from layerproof.guard._spool import Spool
-from layerproof.guard._stream import Progress
 
 PRIOR_PRECISION = 1.0
 """Of a Gaussian prior on weights over standardised features. Separable data needs one."""

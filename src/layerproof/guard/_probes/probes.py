@@ -5,8 +5,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from layerproof.data import Progress
 from layerproof.guard._recording import Recording
-from layerproof.guard._stream import Progress
 from layerproof.guard._tensors import Fitted
 
 STAGE = "Fitting probes"

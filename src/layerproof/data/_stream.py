@@ -7,7 +7,9 @@ from typing import TypeAlias
 
 from torch import Tensor
 
-from layerproof.data import Batch, Classes, Dataset, Raw
+from layerproof.data._classes import Classes
+from layerproof.data._dataset import Batch, Dataset
+from layerproof.data._raw import Raw
 from layerproof.errors import DataError, ModelError
 
 Progress: TypeAlias = Callable[[str, int, int | None], None]
