@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from layerproof.guard import Evaluation, Guard, Verdict
     from layerproof.models import load_model
     from layerproof.network import Network
+    from layerproof.rules import Rule, Rules, decompose, explain, infer_rules
     from layerproof.verify import (
         Query,
         Result,
@@ -33,7 +34,12 @@ __all__ = [
     "Preprocessing",
     "Query",
     "Result",
+    "Rule",
+    "Rules",
     "Schema",
+    "decompose",
+    "explain",
+    "infer_rules",
     "Verdict",
     "Witness",
     "after_relu",
@@ -49,6 +55,7 @@ _PACKAGES = {
     "guard": ("Evaluation", "Guard", "Verdict"),
     "models": ("load_model",),
     "network": ("Network",),
+    "rules": ("Rule", "Rules", "decompose", "explain", "infer_rules"),
     "verify": ("Query", "Result", "Witness", "after_relu", "before_relu", "inputs", "outputs"),
 }
 

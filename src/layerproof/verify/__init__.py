@@ -6,7 +6,7 @@ from types import ModuleType
 from layerproof.errors import QueryError
 from layerproof.verify._formula import Atom
 from layerproof.verify._instances import Outcome, verify_instances
-from layerproof.verify._linear import Linear
+from layerproof.verify._linear import Linear, total
 from layerproof.verify._parts import boxes_of, neuron_bounds, output_cases
 from layerproof.verify._query import Query, as_schema
 from layerproof.verify._vector import Vector, after_relu, before_relu, inputs, outputs
@@ -33,6 +33,7 @@ __all__ = [
     "neuron_bounds",
     "output_cases",
     "outputs",
+    "total",
     "verify",
     "verify_instances",
 ]

@@ -1,0 +1,119 @@
+"""`infer_rules`: mine candidates, prove what can be proved, and measure the best on held-out rows."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from layerproof.errors import QueryError
+from layerproof.parallel import cores
+from layerproof.rules._file import Record
+from layerproof.rules._gather import Gathered, gather
+from layerproof.rules._goal import JUDGED
+from layerproof.rules._margin import rounding_margin
+from layerproof.rules._measure import measured
+from layerproof.rules._options import TREES, InferOptions
+from layerproof.rules._prover import Prover
+from layerproof.rules._rule import Conclusion, Rule
+from layerproof.rules._rules import Rules, canary
+from layerproof.rules._search.cover import Candidate, choose
+from layerproof.rules._search.leaves import mine
+from layerproof.rules._search.plan import search
+from layerproof.rules._search.task import Task
+from layerproof.rules._table import Table
+
+HELD_OUT, PROVING_HELD_OUT, MAX_HELD_OUT, MIN_ROWS = 0.3, 0.1, 40_000, 40
+"""Shares of the rows: a proof needs none to vouch for it. With few rows, none are held out."""
+PRECISION, ODDS = 0.99, 3
+"""Asked of a rule on the outputs, and the gain in odds asked of one on right or wrong."""
+
+
+def infer_rules(model: Any, data: Any = None, **options: Any) -> Rules:
+    """Rules that a model follows, proved where that can be done within the budget.
+
+    `model` is a `Network`, a torch module or a path. The options are those of `InferOptions`.
+    Interrupted after the data is read, it returns what it has, with a note.
+    """
+    chosen = InferOptions.of(**options)
+    deadline, random = time.monotonic() + chosen.budget, np.random.default_rng(chosen.seed)
+    gathered = gather(model, data, chosen, random)
+    subject, notes = gathered.subject, gathered.notes
+    conclusions = subject.outputs.conclusions(chosen.post, gathered.table.y)
+    prover = _prover(gathered, conclusions) if chosen.prove else None
+    table, held_out = _split(gathered.table, PROVING_HELD_OUT if prover else HELD_OUT, random)
+    having = {c: subject.outputs.have(c, table.y, table.labels) for c in conclusions}
+    notes += [] if any(map(np.any, having.values())) else ["No row has the conclusion."]
+    kinds = (chosen.tree,) if chosen.tree else _trees(table, subject.setup.layer)
+    found: list[Candidate] = []
+    try:
+        if prover is None:
+            precision = {c: chosen.precision or _precision(c, rows) for c, rows in having.items()}
+            for fresh in mine(table, having, precision, kinds, chosen.max_rules, deadline, random):
+                found += fresh
+        else:
+            workers = chosen.workers or cores()
+            task = Task(prover, table, having, chosen.max_rules, workers, random, chosen.progress, found)
+            # The matrices are small, and threads would only wait for each other.
+            with threadpool_limits(1, "blas"), torch.no_grad():
+                search(task, kinds, chosen.precision or 1.0, deadline)
+    except KeyboardInterrupt:
+        notes.append("Interrupted: these are the rules that had been found by then.")
+    record = Record(
+        model=subject.setup,
+        region=gathered.region,
+        margin=prover and prover.margin,
+        canary=canary(subject, gathered.region) if prover else (),
+        columns=gathered.columns,
+        classes=gathered.classes,
+        notes=tuple(notes),
+        **measured(_best(found, chosen.max_rules), held_out, subject.outputs),
+    )
+    return Rules(subject, record)
+
+
+def _prover(gathered: Gathered, conclusions: list[Conclusion]) -> Prover | None:
+    subject, region, obstacle = gathered.subject, gathered.region, gathered.obstacle
+    if not set(JUDGED).isdisjoint(conclusions):
+        return None
+    if subject.setup.provable and region is not None:
+        margin = rounding_margin(subject.network, region, subject.schema, gathered.table.x)
+        prover = Prover(subject, region, margin)
+        try:
+            for conclusion in conclusions:
+                prover.goal(conclusion)
+            if prover.tail is None or prover.reach is not None:
+                return prover
+        except QueryError as error:
+            obstacle = str(error)
+    gathered.notes.append(f"Nothing can be proved about {subject.setup.name}: {obstacle}.")
+    return None
+
+
+def _split(table: Table, share: float, random: np.random.Generator) -> tuple[Table, Table]:
+    order = random.permutation(len(table))
+    count = min(int(share * len(table)), MAX_HELD_OUT) if len(table) >= MIN_ROWS else 0
+    fitting = table.rows(order[count:])
+    # Rules read a few columns of many rows.
+    return replace(fitting, values=np.asfortranarray(fitting.values)), table.rows(order[:count])
+
+
+def _trees(table: Table, layer: int | str) -> tuple[str, ...]:
+    rectified = layer != "input" and table.values[:1000].min() == 0
+    return TREES if rectified else ("values",)
+
+
+def _precision(conclusion: Conclusion, having: NDArray[np.bool_]) -> float:
+    share = float(having.mean())
+    return ODDS * share / (ODDS * share + 1 - share) if conclusion in JUDGED else PRECISION
+
+
+def _best(found: list[Candidate], limit: int) -> list[Rule]:
+    """Proved rules first. The others only fill places that are left, with rows that are."""
+    best: list[Candidate] = []
+    for status in ("proved", "unknown", "refuted"):
+        best += choose([c for c in found if c.status == status], limit - len(best), best)
+    return [Rule(c.conditions, c.conclusion, c.status, witness=c.witness) for c in best]

@@ -1,0 +1,65 @@
+"""Everything that can be said about an inference, checked before any work is done."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from layerproof.data import Columns, Progress, no_progress
+from layerproof.errors import LayerproofError, QueryError
+from layerproof.rules._open import Feeding
+
+TREES = ("patterns", "values")
+MAX_SAMPLE = 1 << 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferOptions(Feeding):
+    """The keyword arguments of `infer_rules`."""
+
+    layer: int | str | None = None
+    """A ReLU layer's number, a layer's name or "input". By default the inputs, if they are few."""
+    post: Any = None
+    """A class, an expression over the outputs, "correct", or a list. By default every class."""
+    region: Any = None
+    sample: int | None = None
+    """Instead of data, this many inputs drawn uniformly from the region."""
+    max_rules: int = 20
+    budget: float = 60.0
+    """Seconds, the reading of the data included."""
+    prove: bool = True
+    precision: float | None = None
+    """What a rule that is not proved must reach on the rows that select it."""
+    tree: str | None = None
+    """patterns or values. By default both."""
+    classes: Any = None
+    """The classes' names in the model's order, where labels are names."""
+    columns: Columns = field(default_factory=Columns)
+    weights: Any = None
+    workers: int | None = None
+    seed: int = 0
+    progress: Progress = no_progress
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From a caller's keywords, where None stands for the default."""
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except TypeError as error:
+            raise LayerproofError(f"an option is unknown or of the wrong type ({error})") from error
+
+    def __post_init__(self) -> None:
+        faults = {
+            "--max-rules must be at least 1": self.max_rules < 1,
+            "--budget must be a finite number of seconds": not 0 <= self.budget < 1e9,
+            f"--sample takes from 1 to {MAX_SAMPLE:,} inputs": (
+                self.sample is not None and not 1 <= self.sample <= MAX_SAMPLE
+            ),
+            "--precision is a share above 0 and at most 1, as in 0.99": (
+                self.precision is not None and not 0 < self.precision <= 1
+            ),
+            f"--tree is {' or '.join(TREES)}": self.tree not in (None, *TREES),
+            "--workers must be at least 1": self.workers is not None and self.workers < 1,
+            "--seed must be from 0 to 2^32": not 0 <= self.seed <= 2**32,
+        }
+        for message, fault in faults.items():
+            if fault:
+                raise QueryError(message)

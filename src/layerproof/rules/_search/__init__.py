@@ -1,0 +1,1 @@
+"""Ways to find rules that can be proved."""

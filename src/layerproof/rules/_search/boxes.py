@@ -1,0 +1,141 @@
+"""Cover the inputs with proved boxes: plan one, attack it, prove it, and plan around what is hit."""
+
+import time
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from layerproof.rules._region import sample, snapped
+from layerproof.rules._rule import Array, Conclusion
+from layerproof.rules._search.atlas import Atlas
+from layerproof.rules._search.cover import as_bits, as_mask, covered_by
+from layerproof.rules._search.grid import Faces, Grid, Marks, Planner
+from layerproof.rules._search.task import Task
+from layerproof.rules._surface import Surface
+
+MAX_INPUTS = 32
+POINTS, OBSTACLES = 60_000, 40_000
+SEEDS, SEED_TRIES, TRIES = 12, 25, 150
+SAMPLES, DESCENTS, STEPS, KEPT = 8000, 384, 25, 200
+"""Of one attack: its samples, how many descend and how far, and the most obstacles that it adds."""
+MAX_REPLANS = 400
+SLACK = 0.0
+
+
+@dataclass
+class Prospect:
+    """The work on one conclusion."""
+
+    conclusion: Conclusion
+    surface: Surface
+    atlas: Atlas
+    obstacles: Marks
+    planner: Planner
+    wanted: int
+    """The uncovered points that have the conclusion."""
+    need: float
+    plan: Faces | None = None
+    gain: float = np.inf
+    """Of the plan. Without one, more than any plan can have."""
+
+
+class Boxes:
+    def __init__(self, task: Task) -> None:
+        self._task, self._prover, self._schema = task, task.prover, task.prover.subject.schema
+        self._grid, self._x = Grid(task.prover.region, self._schema), task.table.values[:POINTS]
+        self._points = Marks(self._grid)
+        self._points.add(self._x, self._x)
+
+    def run(self, deadline: float) -> None:
+        """Rare conclusions go first, since each is owed a rule and small boxes are soon proved."""
+        task = self._task
+        conclusions = sorted(task.having, key=lambda conclusion: task.having[conclusion].sum())
+        prospects = [self._prospect(c) for c in conclusions if task.having[c][:POINTS].any()]
+        owed = prospects[:-1] if len(prospects) <= task.max_rules else []
+        for prospect in owed:
+            now = time.monotonic()
+            self._add_rule(prospect, [prospect], now + (deadline - now) / (2 * len(prospects)))
+        while (count := len(task.proved())) < task.max_rules and time.monotonic() < deadline:
+            task.progress("Proving rules", count, task.max_rules)
+            best = max(prospects, key=lambda prospect: prospect.gain, default=None)
+            if best is None or not best.gain:
+                return
+            self._add_rule(best, prospects, deadline)
+
+    def _prospect(self, conclusion: Conclusion) -> Prospect:
+        task, prover = self._task, self._prover
+        surface, having = Surface(prover.bare, prover.goal(conclusion), np.float32), task.having[conclusion]
+        obstacles, atlas = Marks(self._grid), Atlas(prover, conclusion, task.workers)
+        planner = Planner(self._grid, self._points, obstacles, task.random)
+        x = np.vstack([self._x, sample(prover.region.ends, self._schema, OBSTACLES, task.random, 0.3)])
+        excess = surface.excess(self._schema.to_network(x))
+        typical = np.median(excess[: len(self._x)][having[:POINTS]])
+        need = 2 * prover.margin + SLACK * max(typical, 0)
+        failing = x[excess < need][:OBSTACLES]
+        obstacles.add(failing, failing)
+        return Prospect(conclusion, surface, atlas, obstacles, planner, as_bits(having[:POINTS]), need)
+
+    def _add_rule(self, own: Prospect, rivals: list[Prospect], deadline: float) -> None:
+        """Work on its best box, until that is proved or another conclusion's promises more."""
+        if own.plan is None:
+            self._plan(own)
+        for _ in range(MAX_REPLANS):
+            if own.plan is None or time.monotonic() > deadline:
+                return
+            if own.gain < max(rival.gain for rival in rivals):
+                return
+            box = self._grid.box(own.plan)
+            if not self._attack(own, box):
+                outcome = own.atlas.prove(box, deadline, retries=1)
+                if outcome.proved:
+                    self._accept(own, own.plan)
+                    return
+                for witness in outcome.witnesses:
+                    own.obstacles.add(witness[None], witness[None])
+                    self._attack(own, box, witness)
+                for piece in outcome.hard:
+                    inner = piece + np.array([[1e-6], [-1e-6]]) * (piece[1] - piece[0])
+                    own.obstacles.add(inner[:1], inner[1:])
+            self._plan(own, own.planner.repaired(own.plan, own.wanted))
+        own.gain = 0
+
+    def _accept(self, own: Prospect, faces: Faces) -> None:
+        task = self._task
+        task.found.append(task.candidate(self._grid.conditions(faces), own.conclusion))
+        own.wanted &= ~covered_by(task.proved())[own.conclusion]
+        own.plan = None
+
+    def _plan(self, own: Prospect, faces: Faces | None = None) -> None:
+        """Improve a box. Start afresh too if there is none, or if it has lost much of its worth."""
+        planner, wanted = own.planner, own.wanted
+        options = [] if faces is None else [planner.improved(faces, wanted, SEED_TRIES)]
+        if not options or planner.gain(options[0], wanted) < 0.7 * own.gain:
+            rows = np.flatnonzero(as_mask(wanted, len(self._x)))
+            excess = own.surface.excess(self._schema.to_network(self._x[rows := self._task.random.permutation(rows)[: 8 * SEEDS]]))
+            seeds = filter(None, map(planner.from_seed, self._x[rows[excess > own.need]]))
+            options += [planner.improved(seed, wanted, SEED_TRIES) for seed in islice(seeds, SEEDS)]
+            options.sort(key=lambda faces: -planner.gain(faces, wanted))
+            options = [planner.improved(faces, wanted, TRIES) for faces in options[:2]]
+        own.plan = max(options, key=lambda faces: planner.gain(faces, wanted), default=None)
+        own.gain = 0 if own.plan is None else planner.gain(own.plan, wanted)
+
+    def _attack(self, own: Prospect, box: Array, near: Array | None = None) -> bool:
+        """Add the failing points that sampling and descent find in a box, and tell if there are any."""
+        schema, random, surface = self._schema, self._task.random, own.surface
+        box = box.clip(*self._prover.region.ends)
+        if near is None:
+            x = sample(box, schema, SAMPLES, random, 0.4)
+        else:
+            x = near + (box[1] - box[0]) * random.normal(size=(SAMPLES, len(near))) * 0.2 ** random.uniform(1, 4, (SAMPLES, 1))
+            x = snapped(x, box, schema)
+        excess = surface.excess(schema.to_network(x))
+        if (excess < own.need).sum() < KEPT // 10:
+            starts = np.vstack([x[excess.argsort()[: DESCENTS // 2]], x[: DESCENTS // 2]])
+            ends = surface.descend(schema.to_network(starts), schema.to_network(box), STEPS, random)
+            x = np.vstack([x[excess < own.need], snapped(schema.from_network("input", ends), box, schema)])
+            excess = surface.excess(schema.to_network(x))
+        failing = x[excess < own.need][:KEPT]
+        if len(failing):
+            own.obstacles.add(failing, failing)
+        return bool(len(failing))

@@ -1,0 +1,83 @@
+"""Candidates from decision trees over a layer's on/off patterns and over its values."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layerproof.rules._rule import Conclusion, Conditions
+from layerproof.rules._search.cover import Candidate, as_bits, as_mask, choose, covered_by
+from layerproof.rules._search.task import matching
+from layerproof.rules._table import Table
+from layerproof.rules._tree import grow_leaves
+
+TREE_VALUES, TREE_ROWS = 2_500_000, 40_000
+"""A tree is fitted on that many values, or on that many rows of a wide layer."""
+FEW_ROWS = 60
+"""With fewer, none are set aside to select the nodes."""
+MAX_LEAVES = 256
+WORTHWHILE = 0.03
+"""The share of the rows that one more round of trees must have added."""
+
+
+def mine(
+    table: Table,
+    having: dict[Conclusion, NDArray[np.bool_]],
+    precision: dict[Conclusion, float],
+    kinds: tuple[str, ...],
+    max_rules: int,
+    deadline: float,
+    random: np.random.Generator,
+) -> Iterator[list[Candidate]]:
+    """Rounds of trees, each on the rows that the best nodes so far leave uncovered."""
+    found: list[Candidate] = []
+    left = np.ones(len(table), bool)
+    while left.any():
+        for kind in kinds:
+            fresh = list(_nodes(table, left, having, precision, kind, random))
+            found += fresh
+            yield fresh
+        chosen, before = choose(found, max_rules), left.sum()
+        for rows in covered_by(chosen).values():
+            left &= ~as_mask(rows, len(table))
+        if before - left.sum() < WORTHWHILE * len(table) or time.monotonic() > deadline:
+            return
+        if left.sum() < 2 * WORTHWHILE * len(table):
+            return
+
+
+def _nodes(
+    table: Table,
+    left: NDArray[np.bool_],
+    having: dict[Conclusion, NDArray[np.bool_]],
+    precision: dict[Conclusion, float],
+    kind: str,
+    random: np.random.Generator,
+) -> Iterator[Candidate]:
+    """The highest nodes that are precise enough, both on the tree's own rows and on others."""
+    rows, conclusions = random.permutation(np.flatnonzero(left)), list(having)
+    most = max(TREE_VALUES // table.values.shape[1], TREE_ROWS)
+    count = len(rows) if len(rows) < FEW_ROWS else min(most, 2 * len(rows) // 3)
+    own, others = rows[:count], rows[count : count + most]
+    targets = np.full(len(table), -1)
+    for at, conclusion in reversed(list(enumerate(conclusions))):
+        targets[having[conclusion]] = at
+    values, check = (table.values[part] > 0 if kind == "patterns" else table.values[part] for part in (own, others))
+    support, seed = 1 + min(count // 200, 4), int(random.integers(2**32))
+    nodes = grow_leaves(values, targets[own], max_leaves=MAX_LEAVES, min_support=support, seed=seed, inner=True)
+    taken = []
+    for node in sorted(nodes, key=lambda node: -node.support):
+        conclusion = conclusions[node.target]
+        if node.target < 0 or node.hits < precision[conclusion] * node.support:
+            continue
+        if any((a.lower <= node.lower).all() and (node.upper <= a.upper).all() for a in taken):
+            continue
+        hits = having[conclusion][others[node.holds(check)]]
+        if len(others) and hits.sum() < precision[conclusion] * len(hits) + 0.5 * (precision[conclusion] < 1):
+            continue
+        taken.append(node)
+        conditions: Conditions = node.conditions(table.neurons)
+        found = Candidate(conditions, conclusion, 0, "unknown")
+        yield replace(found, rows=as_bits(matching(table, conditions) & having[conclusion]))
