@@ -113,7 +113,9 @@ def train(model, graphs, steps):
         batch = batches[step % len(batches)]
         outputs = model(batch.x, batch.edge_index, batch.edge_attr)
         regression = batch.y.is_floating_point()
-        loss = F.l1_loss(outputs[:, 0], batch.y) if regression else F.cross_entropy(outputs, batch.y)
+        loss = (
+            F.l1_loss(outputs[:, 0], batch.y) if regression else F.cross_entropy(outputs, batch.y)
+        )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -1,0 +1,113 @@
+"""How to call a user's graph model, and a copy of it that is safe to call on any graph."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+from torch_geometric.nn import GAE
+
+from layerproof.errors import ModelError, describe
+from layerproof.graphs._graphs import Form
+
+ROLES = {
+    "x": ("x", "h", "features", "node_features"),
+    "edge_index": ("edge_index", "edges", "adj", "adj_t"),
+    "edge_attr": ("edge_attr", "edge_attrs", "edge_features", "edge_feat", "edge_type"),
+    "edge_weight": ("edge_weight", "edge_weights", "weight", "weights"),
+    "batch": ("batch", "batch_index", "batch_idx"),
+}
+HETEROGENEOUS = {"HeteroConv", "HGTConv", "HANConv"}
+LINK_PREDICTION = "is a link-prediction model, and only node and graph tasks are supported"
+
+
+@dataclass(frozen=True)
+class Calling:
+    """The role of each parameter of `forward`. With none, it takes one `Data`."""
+
+    roles: tuple[tuple[str, str], ...]
+    by_position: int = 0
+
+    @staticmethod
+    def of(module: nn.Module, name: str) -> "Calling":
+        parameters = list(inspect.signature(module.forward).parameters.values())
+        _refuse_other_tasks(module, name, [parameter.name for parameter in parameters])
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if not named and parameters:
+            return Calling((("x", "x"), ("edge_index", "edge_index")), 2)
+        known = {alias: role for role, aliases in ROLES.items() for alias in aliases}
+        roles = {p.name: known[p.name] for p in named if p.name in known}
+        needed = [p.name for p in named if p.default is p.empty]
+        if named and len(needed) <= 1 and "edge_index" not in roles.values():
+            return Calling(())
+        free = [role for role in ("x", "edge_index", "edge_attr") if role not in roles.values()]
+        roles |= dict(zip([key for key in needed if key not in roles], free, strict=False))
+        if not {*needed} <= {*roles} or not {"x", "edge_index"} <= {*roles.values()}:
+            raise ModelError(
+                f"{name} has forward({', '.join(p.name for p in parameters)}); it must take one "
+                "Data, or x and edge_index with any of edge_attr, edge_weight and batch"
+            )
+        return Calling(tuple(roles.items()))
+
+    def __call__(
+        self,
+        module: nn.Module,
+        form: Form,
+        x: Tensor,
+        edge_index: Tensor,
+        edges: Tensor,
+        batch: Tensor,
+        count: int,
+    ) -> Any:
+        """`edges` holds the edge features, and `count` is the number of graphs."""
+        given = {"x": x[:, 0] if form.flat_nodes else x, "edge_index": edge_index, "batch": batch}
+        if form.whole_nodes:
+            given["x"] = given["x"].long()
+        if form.weighted:
+            given["edge_weight"], edges = edges[:, -1], edges[:, :-1]
+        if edges.shape[1]:
+            values = edges[:, 0] if form.flat_edges else edges
+            given["edge_attr"] = values.long() if form.whole_edges else values
+        if not self.roles:
+            return module(Data(**given, num_graphs=count, batch_size=count))
+        taken = {role for _, role in self.roles}
+        if "edge_attr" not in taken and edges.shape[1] == 1:
+            given.setdefault("edge_weight", edges[:, 0])
+        if "edge_weight" not in taken and form.weighted:
+            given.setdefault("edge_attr", given["edge_weight"])
+        values_of = [(name, given.get(role)) for name, role in self.roles]
+        first, rest = values_of[: self.by_position], values_of[self.by_position :]
+        return module(*(value for _, value in first), **dict(rest))
+
+
+def private_copy(module: nn.Module, name: str) -> nn.Module:
+    """On the CPU, in eval mode, frozen, and with no layer keeping the graph that it saw first."""
+    kept = (value for part in module.modules() for value in vars(part).values())
+    memo = {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
+    try:
+        with torch.inference_mode(False):
+            own = copy.deepcopy(module, memo).cpu().eval().requires_grad_(False)
+    except Exception as error:
+        raise ModelError(f"{name} cannot be copied ({describe(error)})") from error
+    for part in own.modules():
+        if getattr(part, "cached", False) is True:
+            vars(part).update({key: None for key in vars(part) if key.startswith("_cached")})
+            vars(part)["cached"] = False
+    return own
+
+
+def _refuse_other_tasks(module: nn.Module, name: str, parameters: list[str]) -> None:
+    kinds = {type(part).__name__ for part in module.modules()}
+    converted = any(
+        isinstance(part, nn.ModuleDict) and any("__" in key for key in part)
+        for part in module.modules()
+    )
+    if kinds & HETEROGENEOUS or converted or any(key.endswith("_dict") for key in parameters):
+        raise ModelError(f"{name} is a heterogeneous model, and those are not supported")
+    pairs = ("edge_label_index", "pos_edge_index", "neg_edge_index")
+    coder = hasattr(module, "decode") and type(module).forward is nn.Module.forward
+    if isinstance(module, GAE) or coder or any(key in pairs for key in parameters):
+        raise ModelError(f"{name} {LINK_PREDICTION}")

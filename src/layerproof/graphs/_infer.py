@@ -1,0 +1,214 @@
+"""`infer_graph_properties`: mine candidates, prove or refute them, and measure what is left."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from layerproof.errors import DataError, LayerproofError
+from layerproof.graphs._evidence import Part, agreement, measured, split
+from layerproof.graphs._graphs import Array, Graphs
+from layerproof.graphs._logic import formula as logic
+from layerproof.graphs._logic.evaluate import Evaluator
+from layerproof.graphs._mining.conditions import cost
+from layerproof.graphs._mining.proposals import Proposal, Proposer
+from layerproof.graphs._mining.select import cover
+from layerproof.graphs._mining.tidy import narrower
+from layerproof.graphs._proof import Prover, Verdict
+from layerproof.graphs._properties import GraphProperties
+from layerproof.graphs._property import GraphProperty, Status
+from layerproof.graphs._prove import deadline_after, limited
+from layerproof.graphs._sampling import random_graphs
+from layerproof.graphs._subject import SchemaSource, open_subject
+
+Progress = Callable[[str, int, int | None], None]
+ROUNDS, RANDOM_GRAPHS = 3, 2000
+GAPS = (Fraction(1, 200), Fraction(1, 25))
+"""Shares of a real feature's range by which a threshold is moved, to get clear of a boundary."""
+EXCEPTIONS = "it has exceptions among the graphs that it was mined from"
+
+
+def infer_graph_properties(
+    gnn: Any,
+    graphs: Any,
+    *,
+    task: str | None = None,
+    schema: SchemaSource = None,
+    regression: bool | None = None,
+    max_properties: int = 20,
+    max_degree: int | None = None,
+    max_nodes: int | None = None,
+    budget: float = 40.0,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> GraphProperties:
+    """Properties of a PyG model, after GNN-Infer (Nguyen et al. 2022). Labels are not needed.
+
+    `budget` is the seconds for all proofs. `task` and `regression` are found out if not given.
+    """
+    deadline_after(budget)
+    if max_properties < 1 or graphs is None:
+        raise LayerproofError("inference needs graphs, and max_properties of at least 1")
+    tell: Progress = progress or (lambda *_: None)
+    subject = open_subject(gnn, graphs, schema, task, regression)
+    assert subject.graphs is not None
+    model, domain = subject.model, limited(subject.domain, max_degree, max_nodes, None)
+    if not (inside := domain.contains(subject.graphs)).any():
+        raise DataError("none of the graphs is within max_degree and max_nodes")
+    notes = [
+        *subject.notes,
+        *[f"{(~inside).sum()} graphs are beyond the limits, and were left out."]
+        * (not inside.all()),
+    ]
+    mining, held_out = split(model, domain, subject.graphs.take(np.flatnonzero(inside)), seed)
+    tell("Finding substructures", 0, 1)
+    proposer = Proposer(model, domain, mining.run, mining.instances, seed)
+    tell("Finding substructures", 1, 1)
+    proposals = proposer.likely(mining.run, mining.instances, max_properties)
+    trial = _Trial(Prover(model, domain, seed), mining, deadline_after(budget), tell)
+    found = trial.settle(proposals, proposer, max_properties, seed)[:max_properties]
+    independent = held_out.run is not mining.run
+    found = [measured(each, held_out, independent, len(found), seed) for each in found]
+    if not independent:
+        notes.append(
+            "With so few graphs, nodes were held out instead, so there are no confidence bounds."
+        )
+    if model.width == 1 and not domain.head.regression:
+        notes.append(f"The class is 1 where the output is above {domain.head.threshold:g}.")
+    summary = agreement(found, held_out)
+    return GraphProperties(
+        tuple(found), domain, model.name, subject.fingerprint, summary, (*notes, *proposer.notes)
+    )
+
+
+class _Trial:
+    """Shares the time for proofs among the proposals. Held-out instances play no part in it."""
+
+    def __init__(self, prover: Prover, mining: Part, deadline: float, tell: Progress) -> None:
+        self.prover, self.mining, self.deadline, self.tell = prover, mining, deadline, tell
+        self.share = (deadline - time.monotonic()) / 8
+        self.verdicts: dict[Proposal, Verdict] = {}
+        self.witnesses: list[Graphs] = []
+
+    def settle(
+        self, proposals: list[Proposal], proposer: Proposer, most: int, seed: int
+    ) -> list[GraphProperty]:
+        """The proved ones, and then those of the others that still add something."""
+        conjectures = [proposal for proposal in proposals if proposal.conjecture]
+        self._attempt(conjectures)
+        run = self.mining.run
+        exact = np.mean(self._union(conjectures)) > 0.5
+        for _ in range(ROUNDS if exact and not isinstance(self.prover.program, str) else 0):
+            if time.monotonic() > self.deadline:
+                break
+            # Real graphs have regularities of their own, which random ones and witnesses lack.
+            counting = any(
+                isinstance(p, logic.Count) and p.bound > (not p.most)
+                for c in conjectures
+                for p in logic.walk(c.premise)
+            )
+            run, known = self._widened(seed), len(self.witnesses)
+            self._attempt(
+                [each for each in proposer.exact(run, counting, most) if self._mask(each).any()]
+            )
+            if len(self.witnesses) == known:
+                break
+        proved = self._irredundant(
+            [p for p, v in self.verdicts.items() if v.status == "proved"], run
+        )
+        rest = [p for p in proposals if p not in proved and self._adds(p, proved)]
+        # A proved property makes way rather than leave instances without any.
+        return [
+            self._property(proposal) for proposal in (*proved[: max(most - len(rest), 1)], *rest)
+        ]
+
+    def _attempt(self, proposals: Iterable[Proposal]) -> None:
+        for proposal in proposals:
+            narrow = (narrower(proposal.premise, self.prover.domain, gap) for gap in GAPS)
+            for premise in dict.fromkeys([proposal.premise, *narrow]):
+                if (attempt := replace(proposal, premise=premise)) not in self.verdicts:
+                    self.verdicts[attempt] = verdict = self.prover.prove(
+                        premise, proposal.claim, self._turn(), self.mining.run, bounding=True
+                    )
+                    self.witnesses += (
+                        [verdict.counterexample.graphs] if verdict.counterexample else []
+                    )
+                    self.tell("Proving", len(self.verdicts), None)
+                if self.verdicts[attempt].status == "proved":
+                    break
+
+    def _turn(self, part: float = 1.0) -> float:
+        return min(self.deadline, time.monotonic() + self.share * part)
+
+    def _widened(self, seed: int) -> Evaluator:
+        domain, own = self.prover.domain, self.mining.run.graphs
+        count = RANDOM_GRAPHS // (1 + (len(domain.nodes) + len(domain.edges)) // 64)
+        drawn = random_graphs(
+            domain, count if self.prover.model.batches else 200, np.random.default_rng(seed)
+        )
+        drawn = drawn if domain.directed or self._proved_directed() else drawn.mirrored()
+        drawn = drawn.take(np.flatnonzero(replace(domain, directed=True).contains(drawn)))
+        shared = len(self.mining.instances) < len(self.mining.run.owners) and len(own) < 10
+        return self.prover.attack.evaluator(
+            Graphs.union([drawn, *self.witnesses, *[own] * (not shared)])
+        )
+
+    def _proved_directed(self) -> bool:
+        return all(
+            verdict.domain.directed
+            for verdict in self.verdicts.values()
+            if verdict.status == "proved"
+        )
+
+    def _mask(self, proposal: Proposal) -> Array:
+        return self.mining.run.holds(proposal.premise)[self.mining.instances]
+
+    def _union(self, proposals: Iterable[Proposal]) -> Array:
+        return np.asarray(
+            np.any([np.zeros(len(self.mining.instances), bool), *map(self._mask, proposals)], 0)
+        )
+
+    def _irredundant(self, proved: list[Proposal], run: Evaluator) -> list[Proposal]:
+        """For each conclusion, the most general premises. The best supported come first."""
+        kept = []
+        for claim in dict.fromkeys(proposal.claim for proposal in proved):
+            own = [
+                proposal
+                for proposal in proved
+                if proposal.claim == claim and self._mask(proposal).any()
+            ]
+            masks = [run.holds(proposal.premise) for proposal in own]
+            kept += [own[at] for at in cover(masks, [cost(p.premise) for p in own], len(own), 1)]
+        return sorted(kept, key=lambda proposal: -self._mask(proposal).sum())
+
+    def _adds(self, proposal: Proposal, proved: list[Proposal]) -> bool:
+        """Whether proved properties with its conclusion leave any real part of its matches."""
+        mask = self._mask(proposal)
+        left = mask & ~self._union(other for other in proved if other.claim == proposal.claim)
+        empty = proposal in self.verdicts and self.verdicts[proposal].status == "empty"
+        return bool(left.sum() > 0.02 * mask.sum()) and not empty
+
+    def _property(self, proposal: Proposal) -> GraphProperty:
+        premise, claim, domain = proposal.premise, proposal.claim, self.prover.domain
+        verdict = self.verdicts.get(proposal, Verdict("unknown", domain, reason=EXCEPTIONS))
+        if verdict.status == "proved":
+            return GraphProperty(premise, claim, "proved", verdict.domain, margin=verdict.margin)
+        local = self.prover.prove_locally(premise, claim, self._turn(0.2))
+        # With a condition on the surroundings, it is no longer about the substructure alone.
+        limits = any(
+            getattr(p, "most", False) or getattr(p, "negated", False) or isinstance(p, logic.Total)
+            for p in logic.walk(premise)
+        )
+        status: Status = (
+            "refuted"
+            if verdict.counterexample
+            else "proved-locally"
+            if local and not limits
+            else "likely"
+        )
+        return GraphProperty(
+            premise, claim, status, domain, None, local, verdict.counterexample, verdict.reason
+        )

@@ -1,0 +1,170 @@
+"""`GraphProperties`: a model's properties in order, and their file."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from layerproof.errors import StoreError
+from layerproof.graphs._domain import Domain
+from layerproof.graphs._draw import draw
+from layerproof.graphs._graphs import Array
+from layerproof.graphs._logic.evaluate import Evaluator
+from layerproof.graphs._logic.language import parse
+from layerproof.graphs._proof import Counterexample, Structure
+from layerproof.graphs._property import Evidence, GraphProperty, Status, fitted
+from layerproof.graphs._subject import torch_model
+from layerproof.store import atomic_write
+from layerproof.verify import QueryError
+
+FORMAT, VERSION = "layerproof.graph-properties", 1
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The properties as a classifier of held-out instances: the first match decides."""
+
+    instances: int
+    coverage: float
+    agreement: float
+    """With the model. An instance that nothing matches counts as a disagreement."""
+    majority: float | None
+    """The share of the model's commonest class. None for a regression."""
+
+
+@dataclass(frozen=True, repr=False)
+class GraphProperties(Sequence[GraphProperty]):
+    """The most trustworthy come first."""
+
+    items: tuple[GraphProperty, ...]
+    domain: Domain
+    model: str
+    fingerprint: str
+    held_out: Agreement | None = None
+    notes: tuple[str, ...] = ()
+
+    @overload
+    def __getitem__(self, key: int) -> GraphProperty: ...
+    @overload
+    def __getitem__(self, key: slice) -> Sequence[GraphProperty]: ...
+    def __getitem__(self, key: int | slice) -> GraphProperty | Sequence[GraphProperty]:
+        return self.items[key]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[GraphProperty]:
+        return iter(self.items)
+
+    def match(self, graphs: Any) -> Array:
+        """For each node, or each graph, the position of the first property that applies, or -1."""
+        run = Evaluator(fitted(graphs, self.domain), self.domain.head)
+        first = np.full(len(run.owners), -1)
+        for at, found in reversed(list(enumerate(self))):
+            first[found.applies(run)] = at
+        return first
+
+    def draw(self) -> str:
+        """Each as a small graph, in one SVG image."""
+        return draw(self)
+
+    def to_json(self) -> str:
+        record = _File(
+            model=self.model,
+            fingerprint=self.fingerprint,
+            properties=[_Entry.of(found) for found in self],
+            held_out=self.held_out,
+            notes=self.notes,
+            domain=self.domain,
+        )
+        return record.model_copy(update={"checksum": record.digest()}).model_dump_json(indent=1)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with atomic_write(path) as file:
+            file.write(self.to_json().encode() + b"\n")
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], model: Any = None) -> "GraphProperties":
+        """Given the model, it refuses properties of any other."""
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig")
+            if (version := _Header.model_validate_json(text).version) != VERSION:
+                raise StoreError(
+                    f"{path}: has format version {version}, and this release reads version "
+                    f"{VERSION}; upgrade layerproof"
+                )
+            record = _File.model_validate_json(text)
+            if record.checksum != record.digest():
+                raise StoreError(f"{path}: damaged or edited, since its checksum does not match")
+            items = tuple(entry.restored(record.domain) for entry in record.properties)
+        except OSError as error:
+            raise StoreError(f"{path}: cannot be read ({error.strerror})") from error
+        except (ValidationError, UnicodeError, QueryError) as error:
+            raise StoreError(f"{path}: not a file of graph properties, or damaged") from error
+        if model is not None and torch_model(model).fingerprint() != record.fingerprint:
+            raise StoreError(f"{path}: is for other weights than these; infer the properties again")
+        return GraphProperties(
+            items, record.domain, record.model, record.fingerprint, record.held_out, record.notes
+        )
+
+    def __str__(self) -> str:
+        return "\n".join(f"{found.status}: {found}" for found in self)
+
+    def __repr__(self) -> str:
+        return f"<GraphProperties of {self.model}: {len(self)}>"
+
+
+class _Entry(BaseModel, extra="forbid"):
+    formula: str
+    conclusion: int | str
+    status: Status
+    directed: bool
+    max_degree: int | None
+    max_nodes: int | None
+    margin: float
+    evidence: Evidence | None
+    substructure: Structure | None
+    counterexample: Counterexample | None
+    reason: str
+    notes: tuple[str, ...]
+
+    @staticmethod
+    def of(found: GraphProperty) -> "_Entry":
+        limits = {name: getattr(found.domain, name) for name in _LIMITS}
+        own = {name: getattr(found, name) for name in (*_KEPT, "conclusion")}
+        return _Entry(formula=str(found), **limits, **own)
+
+    def restored(self, shared: Domain) -> GraphProperty:
+        domain = replace(shared, **{name: getattr(self, name) for name in _LIMITS})
+        own = {name: getattr(self, name) for name in _KEPT}
+        return GraphProperty(*parse(self.formula, domain), domain=domain, **own)
+
+
+_LIMITS = ("directed", "max_degree", "max_nodes")
+_KEPT = ("status", "margin", "evidence", "substructure", "counterexample", "reason", "notes")
+
+
+class _Header(BaseModel):
+    format: Literal["layerproof.graph-properties"]
+    version: int
+
+
+class _File(BaseModel, extra="forbid"):
+    format: str = FORMAT
+    version: int = VERSION
+    model: str
+    fingerprint: str
+    properties: list[_Entry]
+    held_out: Agreement | None
+    notes: tuple[str, ...]
+    domain: Domain
+    checksum: str = ""
+
+    def digest(self) -> str:
+        """So that an edited formula cannot keep its status."""
+        return hashlib.sha256(self.model_dump_json(exclude={"checksum"}).encode()).hexdigest()
