@@ -7,6 +7,7 @@ from layerproof.errors import CertificationError, LayerproofError
 
 if TYPE_CHECKING:
     from layerproof.data import Columns, Preprocessing, Schema
+    from layerproof.graphs import GraphProperties, infer_graph_properties, prove_graph_property
     from layerproof.guard import Evaluation, Guard, Verdict
     from layerproof.models import load_model
     from layerproof.network import Network
@@ -28,6 +29,7 @@ __all__ = [
     "CertificationError",
     "Columns",
     "Evaluation",
+    "GraphProperties",
     "Guard",
     "LayerproofError",
     "Network",
@@ -44,14 +46,17 @@ __all__ = [
     "Witness",
     "after_relu",
     "before_relu",
+    "infer_graph_properties",
     "inputs",
     "load_model",
     "outputs",
+    "prove_graph_property",
     "verify",
 ]
 
 _PACKAGES = {
     "data": ("Columns", "Preprocessing", "Schema"),
+    "graphs": ("GraphProperties", "infer_graph_properties", "prove_graph_property"),
     "guard": ("Evaluation", "Guard", "Verdict"),
     "models": ("load_model",),
     "network": ("Network",),
