@@ -1,92 +1,16 @@
 """The search against an independent reference: one linear program for each activation pattern."""
 
 import itertools
-import time
-from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import linprog
-from torch import nn
+from verify.reference import answer, atom, least_worst, network_of, random_layers
 
-from layerproof.network import Network
-from layerproof.verify._formula import Atom, Box, Case, Variable
-from layerproof.verify._search import Settings, decide, search
-from layerproof.verify._search.compile import affine_of
+from layerproof.verify._search import search
 
 STRATEGIES = ["inputs", "neurons"]
-
-
-def network_of(*layers):
-    """From (weights, bias) for each layer."""
-    modules = []
-    for weights, bias in layers:
-        linear = nn.Linear(*reversed(np.shape(weights)), dtype=torch.float64)
-        linear.weight.data, linear.bias.data = (
-            torch.tensor(np.array(v, float)) for v in (weights, bias)
-        )
-        modules += [linear, nn.ReLU()]
-    example = torch.zeros(1, modules[0].in_features, dtype=torch.float64)
-    return Network.from_torch(nn.Sequential(*modules[:-1]), example)
-
-
-def random_layers(random, sizes, density=1.0):
-    return [
-        (random.normal(size=(m, n)) * (random.random((m, n)) < density), random.normal(size=m) / 2)
-        for n, m in itertools.pairwise(sizes)
-    ]
-
-
-def atom(coefficients, bound, strict=False, kind="output", layer=0):
-    terms = {Variable(kind, at, layer): Fraction(c) for at, c in enumerate(coefficients) if c}
-    return Atom(terms, Fraction(bound), strict)
-
-
-def answer(network, lower, upper, *conjunctions, integers=(), seconds=30, **options):
-    box = Box(np.array(lower, float), np.array(upper, float), ())
-
-    def holds(atom, sources):
-        values = (
-            c * Fraction(affine_of(network, v)(sources)[0, v.position])
-            for v, c in atom.coefficients.items()
-        )
-        total = sum(values)
-        return total < atom.bound if atom.strict else total <= atom.bound
-
-    def confirm(x):
-        x = np.clip(x, lower, upper)
-        x[list(integers)] = x[list(integers)].round()
-        sources = network.sources(x[None])
-        return x if any(all(holds(a, sources) for a in c) for c in conjunctions) else None
-
-    cases = [Case(box, tuple(atoms)) for atoms in conjunctions]
-    return decide(
-        network, cases, integers, confirm, time.monotonic() + seconds, Settings(**options)
-    )
-
-
-def least_worst(layers, lower, upper, rows):
-    """The least, over the box, of the largest of `rows` times the output."""
-    best, inputs = np.inf, len(lower)
-    for pattern in itertools.product(
-        *(itertools.product([0, 1], repeat=len(b)) for _, b in layers[:-1])
-    ):
-        slope, offset, sides = np.eye(inputs), np.zeros(inputs), []
-        for (weights, bias), on in zip(layers, [*map(np.array, pattern), None], strict=True):
-            slope, offset = weights @ slope, weights @ offset + bias
-            if on is not None:
-                sides.append((1 - 2 * on)[:, None] * np.column_stack([slope, 0 * offset, offset]))
-                slope, offset = on[:, None] * slope, on * offset
-        forms = np.vstack(
-            [*sides, np.column_stack([rows @ slope, -np.ones(len(rows)), rows @ offset])]
-        )
-        limits = [*zip(lower, upper, strict=True), (None, None)]
-        result = linprog(np.eye(inputs + 1)[-1], forms[:, :-1], -forms[:, -1], bounds=limits)
-        best = min(best, result.fun) if result.success else best
-    return best
 
 
 @settings(max_examples=25)
@@ -200,7 +124,7 @@ def test_cases_that_share_bounds_keep_their_own_solutions(seed, planted):
     y = network(random.uniform(-1, 1, (1, 2)))[0]
     near = [atom(s * np.eye(4)[at], s * y[at] + 1e-6) for at in range(4) for s in (1, -1)]
     cases = [
-        near if at == planted else [*near[2:], atom([1], y[0] - 0.01), atom([-1], -y[0])]
+        near if at == planted else [*near[2:], atom([1, 1], y[0] + y[1] - 0.01), atom([-1], -y[0])]
         for at in range(4)
     ]
     assert answer(network, [-1, -1], [1, 1], *cases, attack=False).status == "sat"
@@ -268,6 +192,25 @@ class TestAtTheBoundary:
         network = network_of(([[1], [0]], [scale, scale]), ([[1, -1]], [0]))
         result = answer(network, [0], [1e-9], [atom([-1], -5e-10)], strategy=strategy)
         assert result.status == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("gap", "strict", "tilt", "expected"),
+    [
+        (-1e-3, False, 0, "unsat"),
+        (0, True, 0, "unsat"),
+        (1e-3, True, 0, "sat"),
+        (-1e-3, False, 1, "sat"),
+    ],
+)
+def test_a_sum_that_is_bounded_from_both_sides(gap, strict, tilt, expected):
+    network = network_of(*random_layers(np.random.default_rng(0), [3, 8, 8, 8, 4]))
+    y = network(np.zeros((1, 3)))[0]
+    other = atom([-2, -2, -2, -2 - tilt * np.sign(y[3])], -2 * y.sum())
+    atoms = [atom([1] * 4, y.sum() + gap, strict), other]
+    result = answer(network, [-1] * 3, [1] * 3, atoms, strategy="neurons")
+    assert result.status == expected
+    assert expected == "sat" or result.subproblems == 1
 
 
 def hard():

@@ -37,7 +37,8 @@ def settle_by_lp(
     scale = forms[:, 1:].abs().amax(1).clamp(min=1e-30)
     scale = torch.where(scale > 1e-30, scale, forms[:, 0].abs().clamp(min=1e-30))
     scaled, low, high = (x.numpy(force=True) for x in (forms / scale[:, None], lower[0], upper[0]))
-    soft = np.ones(len(forms))
+    # A constraint that has become 0 <= 0 would leave a witness no room on the others.
+    soft = np.where(scaled[:, 1:].any(1) | (scaled[:, 0] > 0), 1.0, 0.0)
     x, duals = _solve(scaled, low, high, soft, clock)
     multipliers = torch.zeros_like(highest)
     multipliers[needed] = (lower.new_tensor(duals) / scale).nan_to_num(0, 0, 0).clamp(min=0)

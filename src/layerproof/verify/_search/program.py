@@ -4,7 +4,7 @@ HiGHS only proposes row multipliers y. For any y, c.v = (c - A'y).v + y.(Av), an
 and on Av then bound c.v from below (Neumaier and Shcherbina 2004).
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import highspy
 import numpy as np
@@ -17,6 +17,12 @@ Array: TypeAlias = NDArray[np.float64]
 
 ROUNDOFF = 2.0**-50
 """Eight unit roundoffs, for each term of a sum."""
+MAX_WORK = 1e10
+"""Simplex steps times coefficients, over a program's life. It is about ten seconds."""
+
+
+class Spent(Exception):
+    """The program has had its share of the work."""
 
 
 class Optimum(NamedTuple):
@@ -32,10 +38,13 @@ class Program:
     def __init__(self, clock: Clock) -> None:
         self.matrix = np.zeros((0, 0))
         self.lower, self.upper, self.costs, self.floor, self.ceiling = np.zeros((5, 0))
-        self.solved = 0
-        self._clock, self._solver = clock, highspy.Highs()
+        self.solved, self._work, self._entries = 0, 0, 0
+        self._clock = clock
+        self._solver: Any = highspy.Highs()  # Its stubs lack getDualRay.
         self._solver.silent()
         self._solver.setOptionValue("presolve", "off")
+        # The dual method moves many inputs between their bounds at a step, where the primal stalls.
+        self._solver.setOptionValue("simplex_strategy", 1)
         self._solver.setOptionValue("simplex_iteration_limit", 20_000)
 
     @property
@@ -55,7 +64,7 @@ class Program:
         starts = rows.searchsorted(np.arange(len(matrix)))
         values = matrix[rows, columns]
         self._solver.addRows(len(matrix), floor, ceiling, len(values), starts, columns, values)
-        self.matrix = np.vstack([self.matrix, matrix])
+        self.matrix, self._entries = np.vstack([self.matrix, matrix]), self._entries + len(values)
         self.floor, self.ceiling = np.append(self.floor, floor), np.append(self.ceiling, ceiling)
         return range(len(self.floor) - len(matrix), len(self.floor))
 
@@ -74,16 +83,18 @@ class Program:
         self._solver.changeRowBounds(row, self.floor[row], ceiling)
 
     def minimise(self, costs: Array | None = None) -> Optimum:
-        """Without costs, those of the last call stay."""
+        """Without costs, those of the last call stay. Raises `Spent`."""
+        if self._work > MAX_WORK:
+            raise Spent
         solver = self._solver
-        self._clock.left()
+        # HiGHS counts its time over all runs.
+        solver.setOptionValue("time_limit", solver.getRunTime() + self._clock.left())
         self.solved += 1
-        # A change of costs leaves the basis feasible, and a change of bounds leaves it optimal.
-        solver.setOptionValue("simplex_strategy", 1 if costs is None else 4)
         if costs is not None:
             self.costs = costs
             solver.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs)
         solver.run()
+        self._work += self._entries * max(1, solver.getInfo().simplex_iteration_count)
         if solver.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
             _, found, ray = solver.getDualRay()
             empty = found and self._certified(0 * self.costs, np.asarray(ray)) > 0

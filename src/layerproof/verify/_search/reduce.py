@@ -18,7 +18,8 @@ def without_stable(problem: Problem, lower: Tensor, upper: Tensor) -> tuple[Prob
     """
     kept = torch.ones_like(lower[0], dtype=torch.bool)
     for at, span in reversed(list(enumerate(problem.spans))[1:]):
-        alive = upper[0, span] > 0
+        # A neuron that is capped at exactly 0 is so by a constraint, which would be lost with it.
+        alive = upper[0, span] >= 0
         alive[0] = True  # No layer is left empty.
         active = alive & (lower[0, span] >= 0)
         active[0] = False

@@ -104,6 +104,8 @@ class Relaxation:
         reach = abs(forms.matrix) @ program.reach + abs(forms.constant) + forms.error
         # The worst violation is minimised. A witness is a solution with that column at 0.
         (worst,) = program.add_columns(-reach.max(keepdims=True), reach.max(keepdims=True))
+        # A constraint that has become 0 <= 0 would leave a witness no room on the others.
+        forms = forms.take(forms.matrix.any(1) | (forms.constant > forms.error))
         matrix = program.padded(forms.matrix)
         matrix[:, worst] = -1
         added = program.add_rows(matrix, -np.inf, forms.error - forms.constant)
@@ -186,6 +188,10 @@ class Relaxation:
     def _tighten_inputs(self) -> None:
         low, high = self._lower[self._problem.inputs], self._upper[self._problem.inputs]
         self._tighten(self._values[0], low, high, np.flatnonzero(low < high), until_stable=False)
+        whole = self._problem.integers.numpy()
+        low[whole], high[whole] = np.ceil(low[whole]), np.floor(high[whole])
+        if (low > high).any():
+            raise Empty
 
     def _tighten(
         self, forms: Forms, low: Array, high: Array, rows: Iterable[int], *, until_stable: bool
@@ -243,7 +249,7 @@ class Relaxation:
         heights = slope * (own.constant + depth) + rounding
         chords = program.add_rows(units - slope[:, None] * matrix, -np.inf, heights)
         self._unstable += map(Unstable, columns, rows, own.constant + own.error, chords, top)
-        values = z.times(1.0 * ((high > 0) & ~unstable))
+        values = z.times(np.where((high > 0) & ~unstable, 1.0, 0.0))
         matrix = program.padded(values.matrix)
         matrix[unstable] = units
         return values._replace(matrix=matrix)

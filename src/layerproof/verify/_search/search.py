@@ -15,8 +15,8 @@ from layerproof.verify._search.compile import compile_cases
 from layerproof.verify._search.context import Context
 from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.envelope import Envelope
-from layerproof.verify._search.patterns import sides
-from layerproof.verify._search.premises import use_premises
+from layerproof.verify._search.patterns import contradicts_itself, sides
+from layerproof.verify._search.premises import premises_of, use_premises
 from layerproof.verify._search.problem import minimum
 from layerproof.verify._search.propagate import Propagator, is_sparse
 from layerproof.verify._search.reduce import without_stable
@@ -29,6 +29,8 @@ from layerproof.verify._search.subproblems import Stack, Subproblems
 FEW_INPUTS = 12
 LARGE = 400
 """Neurons, from which it pays to take out the stable ones."""
+COSTLY = 50_000
+"""Multiplications in a pass, from which optimised bounds are tried before linear programs."""
 ROUND_WORK = 1e8
 """Multiplications in one pass over a batch."""
 MAX_BATCH = 512
@@ -41,6 +43,8 @@ WIDE = 200
 """Unstable neurons in the first layer, from which refining starts later and with more splits."""
 WORTH_RESTART = 0.8
 """The share of the relaxation's slack that a refinement may leave, and still start a new search."""
+IMPROVEMENTS = partial(tighten, deep=True), optimise_neurons
+"""Of the neurons' bounds over the whole box, the cheaper first."""
 
 
 class Search:
@@ -76,6 +80,7 @@ class Search:
 
     def run(self) -> None:
         """Close every open case, or note a doubt about it, or raise."""
+        self._drop_contradictions()
         self._use_premises()
         if len(self.open) and not self._step.by_inputs:
             self._prepare_neurons()
@@ -142,29 +147,49 @@ class Search:
         later = slice(self._step.problem.spans[2].start, None)
         return float(chord(self._lower[:, later], self._upper[:, later])[1].sum())
 
+    def _drop_contradictions(self) -> None:
+        kept = []
+        for case in self.open.tolist():
+            self._context.clock.left()
+            kept.append(not contradicts_itself(self._step.cases[case]))
+        self.open = self.open[kept]
+
     def _use_premises(self) -> None:
         step, bounds = self._step, (self._lower, self._upper)
-        if self._context.settings.strategy == "auto" and not step.propagator:
-            self.open = use_premises(
-                self._context, step.problem, step.cases, bounds, self.open, step.by_inputs
-            )
+        if self._context.settings.strategy != "auto" or step.propagator:
+            return
+        costly = step.problem.cost > COSTLY and not step.by_inputs
+        if costly and len(premises_of(step.problem, self.open)):
+            self._bound_roots()
+            if len(self.open):
+                for improve in IMPROVEMENTS:
+                    improve(step.problem, *bounds, self._context.clock)
+                self._bound_roots()
+        self.open = use_premises(
+            self._context, step.problem, step.cases, bounds, self.open, step.by_inputs
+        )
+
+    def _bound_roots(self) -> Tensor:
+        """Close some cases. Returns the logits of the weights of the others' constraints."""
+        parts = self.open.split(self._batch_size())
+        bounded = (self._step.bound(self._roots(part)) for part in parts)
+        cases, mixes = zip(*((batch.case, batch.mix) for batch in bounded), strict=True)
+        self.open = torch.cat(cases)
+        return torch.cat(mixes)
 
     def _batch_size(self) -> int:
         return int(min(MAX_BATCH, max(8, ROUND_WORK / self._step.problem.cost)))
 
     def _prepare_neurons(self) -> None:
         """Splitting a neuron leaves the others' bounds as they are, so improve those first."""
-        for improve in (partial(tighten, deep=True), optimise_neurons):
+        for improve in IMPROVEMENTS:
             self._reduce()
-            parts = self.open.split(self._batch_size())
-            bounded = (self._step.bound(self._roots(part)) for part in parts)
-            cases, mixes = zip(*((batch.case, batch.mix) for batch in bounded), strict=True)
-            self.open = torch.cat(cases)
+            mixes = self._bound_roots()
             if not len(self.open):
                 return
             improve(self._step.problem, self._lower, self._upper, self._context.clock)
         self._reduce()
-        self._close_by_envelope(torch.cat(mixes))
+        self._close_by_envelope(mixes)
 
     def _close_by_envelope(self, mixes: Tensor) -> None:
         """`mixes` are the logits of the weights of each open case's constraints."""
