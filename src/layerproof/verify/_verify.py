@@ -5,12 +5,15 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any, Literal, TypeAlias, overload
 
 import torch
 
 from layerproof.errors import QueryError
 from layerproof.network import Network
+from layerproof.parallel import cores
+from layerproof.verify._batch import run_batch
 from layerproof.verify._expand import expand
 from layerproof.verify._query import Query, SchemaSource, as_schema, attach
 from layerproof.verify._search import Settings, decide
@@ -51,6 +54,7 @@ def verify(
     timeout: float = ...,
     *,
     schema: SchemaSource = ...,
+    workers: int | None = ...,
     **settings: Any,
 ) -> Result: ...
 @overload
@@ -60,6 +64,7 @@ def verify(
     timeout: float = ...,
     *,
     schema: SchemaSource = ...,
+    workers: int | None = ...,
     **settings: Any,
 ) -> list[Result]: ...
 def verify(
@@ -68,15 +73,19 @@ def verify(
     timeout: float = DEFAULT_TIMEOUT,
     *,
     schema: SchemaSource = None,
+    workers: int | None = None,
     **settings: Any,
 ) -> Result | list[Result]:
     """Is there an input that satisfies the query? Several queries give a list of results.
 
     A query is a `Query`, a VNN-LIB file or an expression, and has `timeout` seconds to itself.
-    The settings are `seed`, `attack`, `strategy`, `memory` and `device`.
+    The settings are `seed`, `attack`, `strategy`, `memory` and `device`. A list that proves slow
+    is shared among `workers` processes, by default one for each core.
     """
     chosen, schema = as_settings(settings), as_schema(schema)
     check_timeout(timeout)
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise QueryError(f"workers must be a whole number, 1 or more, not {workers!r}")
     if isinstance(network, str | os.PathLike):
         network = Network.load(network)
     elif not isinstance(network, Network):
@@ -87,7 +96,10 @@ def verify(
     if isinstance(query, Query | str | os.PathLike):
         return verify_one(network, as_query(query, network, schema), timeout, chosen)
     queries = [as_query(each, network, schema) for each in query]
-    return [verify_one(network, each, timeout, chosen) for each in queries]
+    workers = (workers or cores()) if chosen.device == "cpu" else 1
+    return run_batch(
+        lambda at: verify_one(network, queries[at], timeout, chosen), len(queries), workers, timeout
+    )
 
 
 def as_query(
