@@ -25,10 +25,11 @@ from layerproof.graphs._sampling import random_graphs
 from layerproof.graphs._subject import SchemaSource, open_subject
 
 Progress = Callable[[str, int, int | None], None]
-ROUNDS, RANDOM_GRAPHS = 3, 2000
+ROUNDS, RANDOM_GRAPHS, LOCAL_SECONDS = 3, 2000, 1.0
 GAPS = (Fraction(1, 200), Fraction(1, 25))
 """Shares of a real feature's range by which a threshold is moved, to get clear of a boundary."""
 EXCEPTIONS = "it has exceptions among the graphs that it was mined from"
+ELSEWHERE = "it fails on a graph that was constructed for the purpose"
 
 
 def infer_graph_properties(
@@ -84,12 +85,15 @@ def infer_graph_properties(
     )
 
 
+def _equates(proposal: Proposal) -> bool:
+    return any(getattr(part, "tolerance", 0) for part in logic.walk(proposal.claim))
+
+
 class _Trial:
     """Shares the time for proofs among the proposals. Held-out instances play no part in it."""
 
     def __init__(self, prover: Prover, mining: Part, deadline: float, tell: Progress) -> None:
         self.prover, self.mining, self.deadline, self.tell = prover, mining, deadline, tell
-        self.share = (deadline - time.monotonic()) / 8
         self.verdicts: dict[Proposal, Verdict] = {}
         self.witnesses: list[Graphs] = []
 
@@ -98,9 +102,12 @@ class _Trial:
     ) -> list[GraphProperty]:
         """The proved ones, and then those of the others that still add something."""
         conjectures = [proposal for proposal in proposals if proposal.conjecture]
-        self._attempt(conjectures)
         run = self.mining.run
-        exact = np.mean(self._union(conjectures)) > 0.5
+        exact = bool(np.mean(self._union(conjectures)) > 0.5)
+        # Real graphs are a sliver of all graphs, so what is only a trend among them is not held
+        # to the others. A rule that a node-level model follows throughout is.
+        universal = exact and self.prover.domain.head.task == "node"
+        self._attempt(conjectures, 0.4 if exact else 0.05)
         for _ in range(ROUNDS if exact and not isinstance(self.prover.program, str) else 0):
             if time.monotonic() > self.deadline:
                 break
@@ -112,7 +119,8 @@ class _Trial:
             )
             run, known = self._widened(seed), len(self.witnesses)
             self._attempt(
-                [each for each in proposer.exact(run, counting, most) if self._mask(each).any()]
+                [each for each in proposer.exact(run, counting, most) if self._mask(each).any()],
+                0.4,
             )
             if len(self.witnesses) == known:
                 break
@@ -122,26 +130,28 @@ class _Trial:
         rest = [p for p in proposals if p not in proved and self._adds(p, proved)]
         # A proved property makes way rather than leave instances without any.
         return [
-            self._property(proposal) for proposal in (*proved[: max(most - len(rest), 1)], *rest)
+            self._property(proposal, universal)
+            for proposal in (*proved[: max(most - len(rest), 1)], *rest)
         ]
 
-    def _attempt(self, proposals: Iterable[Proposal]) -> None:
+    def _attempt(self, proposals: Iterable[Proposal], share: float) -> None:
         for proposal in proposals:
             narrow = (narrower(proposal.premise, self.prover.domain, gap) for gap in GAPS)
             for premise in dict.fromkeys([proposal.premise, *narrow]):
                 if (attempt := replace(proposal, premise=premise)) not in self.verdicts:
                     self.verdicts[attempt] = verdict = self.prover.prove(
-                        premise, proposal.claim, self._turn(), self.mining.run, bounding=True
+                        premise, proposal.claim, self._turn(share), self.mining.run, bounding=True
                     )
                     self.witnesses += (
-                        [verdict.counterexample.graphs] if verdict.counterexample else []
+                        [verdict.counterexample.arrays] if verdict.counterexample else []
                     )
                     self.tell("Proving", len(self.verdicts), None)
                 if self.verdicts[attempt].status == "proved":
                     break
 
-    def _turn(self, part: float = 1.0) -> float:
-        return min(self.deadline, time.monotonic() + self.share * part)
+    def _turn(self, share: float) -> float:
+        """When an attempt must end that gets this share of the time left."""
+        return time.monotonic() + (self.deadline - time.monotonic()) * share
 
     def _widened(self, seed: int) -> Evaluator:
         domain, own = self.prover.domain, self.mining.run.graphs
@@ -186,29 +196,31 @@ class _Trial:
 
     def _adds(self, proposal: Proposal, proved: list[Proposal]) -> bool:
         """Whether proved properties with its conclusion leave any real part of its matches."""
-        mask = self._mask(proposal)
-        left = mask & ~self._union(other for other in proved if other.claim == proposal.claim)
+        mask = self._mask(proposal) & self.mining.run.holds(proposal.claim)[self.mining.instances]
+        alike = (
+            p for p in proved if p.claim == proposal.claim or (_equates(p) and _equates(proposal))
+        )
+        left = mask & ~self._union(alike)
         empty = proposal in self.verdicts and self.verdicts[proposal].status == "empty"
         return bool(left.sum() > 0.02 * mask.sum()) and not empty
 
-    def _property(self, proposal: Proposal) -> GraphProperty:
+    def _property(self, proposal: Proposal, universal: bool) -> GraphProperty:
         premise, claim, domain = proposal.premise, proposal.claim, self.prover.domain
         verdict = self.verdicts.get(proposal, Verdict("unknown", domain, reason=EXCEPTIONS))
         if verdict.status == "proved":
             return GraphProperty(premise, claim, "proved", verdict.domain, margin=verdict.margin)
-        local = self.prover.prove_locally(premise, claim, self._turn(0.2))
+        local = self.prover.prove_locally(
+            premise, claim, min(self._turn(0.2), time.monotonic() + LOCAL_SECONDS)
+        )
         # With a condition on the surroundings, it is no longer about the substructure alone.
         limits = any(
             getattr(p, "most", False) or getattr(p, "negated", False) or isinstance(p, logic.Total)
             for p in logic.walk(premise)
         )
-        status: Status = (
-            "refuted"
-            if verdict.counterexample
-            else "proved-locally"
-            if local and not limits
-            else "likely"
+        status: Status = "proved-locally" if local and not limits else "likely"
+        status, witness = (
+            "refuted" if universal and verdict.counterexample else status,
+            verdict.counterexample,
         )
-        return GraphProperty(
-            premise, claim, status, domain, None, local, verdict.counterexample, verdict.reason
-        )
+        reason = verdict.reason or (ELSEWHERE if status != "refuted" else "")
+        return GraphProperty(premise, claim, status, domain, None, local, witness, reason)

@@ -69,6 +69,26 @@ class GraphProperties(Sequence[GraphProperty]):
             first[found.applies(run)] = at
         return first
 
+    def table(self, graphs: Any) -> list[dict[str, int | str | None]]:
+        """`match` as rows. Instances count from 0 and properties from 1, as they are shown."""
+        graphs = fitted(graphs, self.domain)
+        columns = {"id": np.arange(len(graphs))}
+        if self.domain.head.task == "node":
+            every = np.arange(len(graphs.x))
+            columns = {
+                "id": every,
+                "graph": graphs.batch,
+                "node": every - graphs.starts[graphs.batch],
+            }
+        found: list[tuple[int | str | None, ...]]
+        found = [*((at, p.status, p.conclusion) for at, p in enumerate(self, 1)), (None,) * 3]
+        places = np.column_stack(list(columns.values())).tolist()
+        keys = [*columns, "property", "status", "conclusion"]
+        return [
+            dict(zip(keys, (*place, *found[first]), strict=True))
+            for place, first in zip(places, self.match(graphs), strict=True)
+        ]
+
     def draw(self) -> str:
         """Each as a small graph, in one SVG image."""
         return draw(self)

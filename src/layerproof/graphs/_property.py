@@ -56,7 +56,7 @@ class GraphProperty:
     substructure: Structure | None = None
     """A graph on which it is proved for all features, where that is less than its status says."""
     counterexample: Counterexample | None = None
-    """Present exactly when it is refuted."""
+    """Always present if it is refuted."""
     reason: str = ""
     """Why it is not proved."""
     margin: float = 0.0

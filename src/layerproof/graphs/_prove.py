@@ -11,7 +11,6 @@ from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.evaluate import Evaluator
 from layerproof.graphs._logic.language import QUANTIFIERS, parse
 from layerproof.graphs._proof import Prover
-from layerproof.graphs._properties import GraphProperties
 from layerproof.graphs._property import GraphProperty
 from layerproof.graphs._subject import SchemaSource, open_subject
 
@@ -37,24 +36,9 @@ def prove_graph_property(
 
     The features' names and ranges come from the schema, or else from the graphs.
     """
-    return prove_as_set(
-        gnn, text, graphs, schema, (max_degree, max_nodes, directed), timeout, seed
-    )[0]
-
-
-def prove_as_set(
-    gnn: Any,
-    text: str,
-    graphs: Any,
-    schema: SchemaSource,
-    limits: tuple[int | None, int | None, bool | None],
-    timeout: float,
-    seed: int,
-) -> GraphProperties:
-    """The same, with what a file of properties needs."""
     deadline = deadline_after(timeout)
     subject = open_subject(gnn, graphs, schema)
-    domain, notes = limited(subject.domain, *limits), subject.notes
+    domain, notes = limited(subject.domain, max_degree, max_nodes, directed), subject.notes
     if subject.graphs is None and not subject.declared:
         domain, notes = _assumed(text, domain), (*notes, ASSUMED)
     premise, claim = parse(text, domain)
@@ -64,19 +48,17 @@ def prove_as_set(
     data: Evaluator | None = subject.graphs and prover.attack.evaluator(subject.graphs)
     verdict = prover.prove(premise, claim, deadline, data, bounding=False)
     local = prover.prove_locally(premise, claim, deadline) if verdict.status == "unknown" else None
-    found = GraphProperty(
+    return GraphProperty(
         premise,
         claim,
         verdict.status,
         verdict.domain,
-        None,
-        local,
-        verdict.counterexample,
-        verdict.reason,
-        verdict.margin,
-        notes,
+        substructure=local,
+        counterexample=verdict.counterexample,
+        reason=verdict.reason,
+        margin=verdict.margin,
+        notes=notes,
     )
-    return GraphProperties((found,), domain, subject.model.name, subject.fingerprint)
 
 
 def deadline_after(seconds: float) -> float:

@@ -14,11 +14,16 @@ from layerproof.graphs._graphs import Array
 from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.evaluate import Evaluator, Rows
 from layerproof.graphs._logic.formula import Compare, Count, Formula, Read, Sum, Total, negate
+from layerproof.graphs._mining.tidy import by_type
 from layerproof.rules import Leaf, grow_leaves
 
 Quantity: TypeAlias = Sum | Formula
 CAUTION = 1.64
 """Standard errors by which a precision is marked down."""
+PRICE, MAX_COST = 0.002, 16
+"""The precision that a word of a rule must earn, and the most words that a likely rule has."""
+FEW = 8
+"""Rows, among which having no exception may be chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,25 +88,39 @@ class Miner:
         return found
 
     def rules(
-        self, targets: Array, sizes: Sequence[int], least: int, exact: bool, seed: int
+        self,
+        targets: Array,
+        sizes: Sequence[int],
+        least: int,
+        exact: bool,
+        seed: int,
+        among: Array | None = None,
     ) -> list[Rule]:
-        """From a tree of each size. If `exact`, only those with no exception."""
-        starts: dict[tuple[frozenset[Formula], int], tuple[Formula, ...]] = {}
-        starts[frozenset(), int(np.bincount(targets).argmax())] = ()
+        """From a tree of each size. If `exact`, only those with no exception.
+
+        The trees see only the rows `among`, but their rules are judged on all.
+        """
+        seen = slice(None) if among is None else among
+        starts = {frozenset[Formula](): self.rule((), int(np.bincount(targets).argmax()), targets)}
         for turn, size in enumerate(sizes if self.quantities else ()):
-            for leaf in grow_leaves(
-                self.values, targets, max_leaves=size, min_support=least, seed=seed + turn
-            ):
-                if leaf.hits == leaf.support or not exact:
-                    conditions = tuple(self._conditions(leaf))
-                    starts[frozenset(conditions), leaf.target] = conditions
-        rules = (self.rule(c, target, targets) for (_, target), c in starts.items())
-        best = (
-            self._improved(r, targets, exact)
-            for r in rules
-            if r.hits and (r.hits == r.support or not exact)
-        )
-        return list({(frozenset(rule.conditions), rule.target): rule for rule in best}.values())
+            leaves = grow_leaves(
+                self.values[seen],
+                targets[seen],
+                max_leaves=size,
+                min_support=least,
+                seed=seed + turn,
+            )
+            for leaf in leaves:
+                for conditions in by_type(self._conditions(leaf), self.domain):
+                    starts[frozenset(conditions)] = self.rule(conditions, leaf.target, targets)
+        found = []
+        for rule in (rule for rule in starts.values() if rule.hits):
+            if rule.hits == rule.support and (exact or rule.support >= FEW):
+                sure = self._improved(rule, targets, exact=True)
+                found += [sure] * (exact or sure.cost <= MAX_COST)
+            if not exact:
+                found.append(self._improved(rule, targets, exact=False))
+        return list({(frozenset(rule.conditions), rule.target): rule for rule in found}.values())
 
     def rule(self, conditions: Sequence[Formula], target: int, targets: Array) -> Rule:
         mask = self.mask(conditions)
@@ -124,7 +143,9 @@ class Miner:
         """Drop a condition, or else exchange one, for as long as the rule gains by it."""
 
         def worth(other: Rule) -> tuple[float, int]:
-            return (-1 if exact and other.hits < other.support else other.merit), -other.cost
+            if exact:
+                return (other.merit if other.hits == other.support else -math.inf), -other.cost
+            return other.merit - PRICE * other.cost - max(other.cost - MAX_COST, 0), -other.cost
 
         while True:
             shorter = [
@@ -133,24 +154,22 @@ class Miner:
             ]
             options = [self.rule(rest, rule.target, targets) for rest in shorter]
             if (
-                max(map(worth, options), default=(-1, 0)) <= worth(rule)
+                max(map(worth, options), default=(-math.inf, 0)) <= worth(rule)
                 and rule.hits == rule.support
             ):
-                options = list(self._exchanged(options, targets))
+                options = list(self._exchanged(rule, options, targets))
             if worth(best := max(options, key=worth, default=rule)) <= worth(rule):
                 return rule
             rule = best
 
-    def _exchanged(self, shorter: list[Rule], targets: Array) -> Iterator[Rule]:
-        """Each with the one condition that leaves it no exception and the most support."""
-        literals, holds = self._literals
-        for rule in shorter if literals else ():
-            right = targets == rule.target
-            hits, misses = (
-                holds @ np.array([rule.mask & right, rule.mask & ~right], np.float32).T
-            ).T
-            if (gains := np.where(misses == 0, hits, 0)).any():
-                yield self.rule([*rule.conditions, literals[gains.argmax()]], rule.target, targets)
+    def _exchanged(self, rule: Rule, shorter: list[Rule], targets: Array) -> Iterator[Rule]:
+        """Each with the condition that keeps the rule's rows, and adds most with no exception."""
+        (literals, holds), right = self._literals, targets == rule.target
+        for rest in shorter if literals else ():
+            rows = np.array([rest.mask & right, rest.mask & ~right, rule.mask], np.float32)
+            hits, misses, kept = rows @ holds.T
+            if (gains := np.where((misses == 0) & (kept == rule.support), hits, 0)).any():
+                yield self.rule([*rest.conditions, literals[gains.argmax()]], rule.target, targets)
 
     def _conditions(self, leaf: Leaf) -> Iterator[Formula]:
         for ends, above in ((leaf.lower, True), (leaf.upper, False)):

@@ -13,7 +13,7 @@ from layerproof.graphs._logic.formula import TRUE, Formula, Sum
 from layerproof.graphs._mining import regression, vocabulary
 from layerproof.graphs._mining.conditions import Miner, Quantity, Rule
 from layerproof.graphs._mining.local import sample, trees
-from layerproof.graphs._mining.select import NEARLY_ALL, cover, is_conjecture, select
+from layerproof.graphs._mining.select import NEARLY_ALL, cover, is_conjecture, select, with_examples
 from layerproof.graphs._mining.survey import survey
 from layerproof.graphs._mining.tidy import conjunction
 from layerproof.graphs._model import GraphModel
@@ -21,7 +21,7 @@ from layerproof.graphs._model import GraphModel
 TREES = (4, 8, 12, 16, 20, 24, 32, 32, 48, 48, 64, 64)
 EXACT_TREES = (32, 64)
 """Their numbers of leaves."""
-MAX_OUTPUTS = 8
+MAX_OUTPUTS, PASSES = 8, 3
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,12 @@ class Proposer:
             )
             for edge in (False, True)
         )
+        # Among many features the few that were chosen do not decide the output on a substructure.
+        narrow = max(model.widths) <= vocabulary.MAX_COLUMNS
         samples = [
-            sample(tree, model, domain, data, rows, seed) for tree in trees(self.substructures)
+            sample(tree, model, domain, data, rows, seed)
+            for tree in trees(self.substructures)
+            if narrow
         ]
         mined = [
             (found.tree, vocabulary.local_rules(found, domain, nodes, edges, seed))
@@ -87,7 +91,21 @@ class Proposer:
                 :most
             ]
         targets = self.domain.head.classify(data.outputs[instances])
-        rules = select(miner.rules(targets, TREES, least, False, self.seed), targets, most)
+        mined = miner.rules(targets, TREES, least, False, self.seed)
+        # Trees on what the surest rules leave find what those rules hid.
+        for turn in range(1, PASSES):
+            sure = select(mined, targets, most)[: turn * most // (PASSES + 1)]
+            left = ~np.any([np.zeros(len(targets), bool), *(rule.mask for rule in sure)], 0)
+            if left.sum() >= 10 * least:
+                mined += miner.rules(
+                    targets, TREES[::2], least, False, self.seed + turn * len(TREES), left
+                )
+        single = [
+            miner.rule([found], target, targets)
+            for found in vocabulary.occurrences(self.patterns)
+            for target in range(self.domain.head.classes)
+        ]
+        rules = with_examples(select(mined, targets, most), single, most)
         return [self._proposal(rule, logic.Class(rule.target)) for rule in rules]
 
     def exact(self, data: Evaluator, counting: bool, most: int) -> list[Proposal]:
@@ -128,14 +146,18 @@ class Proposer:
                 )
 
     def _premises(self, miner: Miner, claim: Formula, least: int, exact: bool) -> list[Rule]:
-        rules = miner.rules(
-            miner.mask([claim]).astype(np.int64), (2, 4, 16), least, exact, self.seed
+        holds = miner.mask([claim])
+        rules = miner.rules(holds.astype(np.int64), (2, 4, 16), least, exact, self.seed)
+        good, gain = (
+            [r for r in rules if r.target == 1 and r.merit >= 0.85],
+            max(2, len(holds) // 30),
         )
-        good = [rule for rule in rules if rule.target == 1 and rule.merit >= 0.85]
-        return _covering(good, 3, max(2, len(miner.rows[""]) // 30))
+        sure = _covering(list(filter(is_conjecture, good)), 3, gain)
+        enough = sure and np.any([rule.mask for rule in sure], 0).sum() >= 0.9 * holds.sum()
+        return sure if enough else _covering(good, 3, gain)
 
     def _proposal(self, rule: Rule, claim: Formula) -> Proposal:
-        return Proposal(conjunction(rule.conditions, self.domain), claim, is_conjecture(rule))
+        return Proposal(conjunction(rule.conditions), claim, is_conjecture(rule))
 
 
 def _covering(rules: Sequence[Rule], most: int, least: int = 3) -> list[Rule]:

@@ -10,7 +10,9 @@ from layerproof.graphs._mining.conditions import Rule
 NEARLY_ALL = 0.995
 """From this precision on, a rule is taken to be meant for every graph."""
 COVERED = 0.97
-MIN_PRECISION = 0.55
+MIN_PRECISION, TELLING = 0.55, 0.85
+EXAMPLES, ALIKE = 5, 0.92
+"""Rules that are added to show a substructure, and the overlap from which two are the same."""
 
 
 def is_conjecture(rule: Rule) -> bool:
@@ -51,6 +53,24 @@ def select(rules: Sequence[Rule], targets: Array, most: int) -> list[Rule]:
         ]
         chosen = _decision_list(useful, targets, most, least)
     return sorted(chosen, key=lambda rule: -rule.merit)
+
+
+def with_examples(chosen: list[Rule], single: Sequence[Rule], most: int) -> list[Rule]:
+    """Spend spare places on precise rules about one substructure each, which come simplest first."""
+
+    def alike(one: Rule, other: Rule) -> bool:
+        return bool((one.mask & other.mask).sum() >= ALIKE * (one.mask | other.mask).sum())
+
+    found, telling = list(chosen), [rule for rule in single if rule.merit >= TELLING]
+    for rule in (
+        sorted(telling, key=lambda rule: -rule.hits) if not all(map(is_conjecture, chosen)) else ()
+    ):
+        simplest = next(other for other in telling if alike(rule, other))
+        if len(found) < min(most, len(chosen) + EXAMPLES) and not any(
+            alike(simplest, other) for other in found
+        ):
+            found.append(simplest)
+    return sorted(found, key=lambda rule: -rule.merit)
 
 
 def _lacking(chosen: Sequence[Rule], rules: Sequence[Rule]) -> set[int]:

@@ -11,7 +11,7 @@ from layerproof.graphs._model import GraphModel
 
 MAX_INSTANCES, MAX_ALONE = 400, 24
 """The second is for a model that takes one graph at a time."""
-MAX_CELLS = 1_500_000
+MAX_CELLS = 1_000_000
 """Edges times features, in one pass of the explainer."""
 MAX_DEPTH = 3
 
@@ -28,11 +28,7 @@ def survey(
         turns[classes[order] == label] = np.arange((classes == label).sum())
     order = order[np.argsort(turns, kind="stable")][: MAX_INSTANCES if model.batches else MAX_ALONE]
     hops = reach(model, graphs, instances[order[:16]]) if rooted else 0
-    parts, chosen, room = (
-        [],
-        [],
-        MAX_CELLS // max(64, *model.widths) * (4 if rooted and model.widths[0] > 256 else 1),
-    )
+    parts, chosen, room = [], [], MAX_CELLS // max(64, *model.widths)
     for at in order.tolist():
         part = graphs.around(instances[at], hops) if rooted else graphs.take([instances[at]])
         if part.edge_sizes[0] <= room:

@@ -1,5 +1,7 @@
 """Rewrite mined formulas: shorter with the same meaning, on other names, or slightly narrower."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
@@ -9,27 +11,29 @@ from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.formula import Compare, Count, Formula, Junction, Read, Sum
 
 
-def conjunction(conditions: Iterable[Formula], domain: Domain) -> Formula:
-    """In a fixed order, naming the one member of a one-hot group that is left, and only that."""
-    found = dict.fromkeys(conditions)
-    flags = {part: read for part in found if (read := _flag(part, domain))}
-    for read in {read for read in flags.values()}:
-        group = [
-            replace(read, column=column) for column in domain.table(read.edge).group_of(read.column)
+def conjunction(conditions: Iterable[Formula]) -> Formula:
+    """In a fixed order."""
+    return logic.both(*sorted(conditions, key=_order))
+
+
+def by_type(conditions: Iterable[Formula], domain: Domain) -> list[list[Formula]]:
+    """Conjunctions that together mean the same. Each names the member of a one-hot group that is
+    1, where that takes fewer words than listing those that are not."""
+    flags = {part: _flag(part, domain) for part in conditions}
+    plain, groups = [], defaultdict(list)
+    for part, read in flags.items():
+        if read and (group := domain.table(read.edge).group_of(read.column)):
+            groups[tuple(replace(read, column=column) for column in group)].append(part)
+        else:
+            plain.append(part)
+    choices = []
+    for members, parts in groups.items():
+        named = [logic.compare(member, "=", 1) for member in members]
+        left = [x for x in named if x in parts] or [
+            x for x in named if logic.negate(x) not in parts
         ]
-        own = {part: other for part, other in flags.items() if other in group}
-        off = {
-            other
-            for part, other in own.items()
-            if isinstance(part, Compare) and part.operator == "!="
-        }
-        left = [other for other in own.values() if other not in off] or [
-            x for x in group if x not in off
-        ]
-        if len(left) == 1:
-            found = {part: None for part in found if part not in own}
-            found[logic.compare(left[0], "=", 1)] = None
-    return logic.both(*sorted(found, key=_order))
+        choices.append([[one] for one in left] if len(left) <= min(len(parts), 3) else [parts])
+    return [[*itertools.chain(plain, *chosen)] for chosen in itertools.product(*choices)]
 
 
 def _flag(formula: Formula, domain: Domain) -> Read | None:

@@ -33,6 +33,8 @@ from layerproof.graphs._mining.substructures import Substructure
 from layerproof.graphs._mining.tidy import conjunction, renamed
 
 MAX_COLUMNS, MAX_BODIES, MAX_ROOTED, MAX_PATTERNS = 40, 12, 6, 110
+MAX_COST = 4
+"""Words in what a local rule says about one node."""
 
 
 def telling_columns(table: Table, values: Array, owners: Array, classes: Array) -> list[int]:
@@ -61,7 +63,7 @@ def basics(domain: Domain, nodes: Sequence[int], edges: Sequence[int]) -> Iterat
             yield _count(at, compare(read, "=", 1))
             if len(nodes) <= 8:
                 yield _count(at, compare(read, "!=", 1))
-            elif at == SELF:
+            elif at == SELF and not read.edge:
                 yield _count(at, Count(inner, compare(read, "=", 1)))
         else:
             yield from (
@@ -94,6 +96,13 @@ def patterns(domain: Domain, substructures: Sequence[Substructure]) -> Iterator[
         yield logic.Match(tuple(links), both(*map(_typed, names, piece.types)))
 
 
+def occurrences(found: Sequence[Quantity]) -> list[Formula]:
+    """That each pattern occurs, the simplest first."""
+    totals = (x.terms[0][0] if isinstance(x, Sum) else x for x in found)
+    each = [Count(x.at, x.body) if isinstance(x, Total) else x for x in totals]  # type: ignore[arg-type]
+    return sorted(each, key=lambda x: (isinstance(x, logic.Match), cost(x)))  # type: ignore[arg-type]
+
+
 def local_rules(
     found: Sample, domain: Domain, nodes: Sequence[int], edges: Sequence[int], seed: int
 ) -> list[Rule]:
@@ -107,7 +116,7 @@ def local_rules(
         *map(Sum.of, found.features(nodes, edges)),
         *found.differences(domain, nodes, edges),
     ]
-    rules = Miner(found.run, found.rows, domain, quantities).rules(targets, [32], 4, False, seed)
+    rules = Miner(found.run, found.rows, domain, quantities).rules(targets, [64], 3, False, seed)
     return sorted((rule for rule in rules if rule.merit > 0.7), key=lambda rule: -rule.hits)
 
 
@@ -126,7 +135,7 @@ def surroundings(domain: Domain, mined: Sequence[tuple[Tree, list[Rule]]]) -> li
     whole: Counter[Formula] = Counter()
     for tree, rules in mined:
         for rule in rules:
-            own = _by_node(tree, rule, root, domain)
+            own = _by_node(tree, rule, root)
             for node in range(tree.size):
                 if (depth := tree.depth(node)) < len(levels):
                     levels[depth][own[node] if depth < 2 else _below(tree, own, node, root)] += (
@@ -134,11 +143,16 @@ def surroundings(domain: Domain, mined: Sequence[tuple[Tree, list[Rule]]]) -> li
                     )
             whole[_below(tree, own, 0, root)] += rule.hits
     tops, near, far = (
-        [body for body, _ in level.most_common() if body != TRUE][:MAX_BODIES] for level in levels
+        [body for body, _ in level.most_common() if 0 < cost(body) <= MAX_COST][:MAX_BODIES]
+        for level in levels
     )
     if root == NODE:
-        bodies = [*tops, *(body for body, _ in whole.most_common(2 * MAX_BODIES))]
+        bodies = [
+            *tops,
+            *(body for body, _ in whole.most_common(2 * MAX_BODIES) if cost(body) <= MAX_COST),
+        ]
         return [_count(GRAPH, body) for body in sorted(bodies, key=cost)]
+    far = list(dict.fromkeys([*far, *(negate(body) for body in far if cost(body) == 1)]))
     deeper = [
         side for body in far for side in (Count(NEIGHBOUR, body), negate(Count(NEIGHBOUR, body)))
     ]
@@ -151,7 +165,7 @@ def surroundings(domain: Domain, mined: Sequence[tuple[Tree, list[Rule]]]) -> li
     return [*related, *(_count(SELF, body) for body in sorted(bodies, key=cost))]
 
 
-def _by_node(tree: Tree, rule: Rule, root: str, domain: Domain) -> list[Formula]:
+def _by_node(tree: Tree, rule: Rule, root: str) -> list[Formula]:
     """Each node's conditions, as the quantifier that binds it would state them."""
     found: list[list[Formula]] = [[] for _ in range(tree.size)]
     for condition in rule.conditions:
@@ -159,7 +173,7 @@ def _by_node(tree: Tree, rule: Rule, root: str, domain: Domain) -> list[Formula]
         found[node].append(
             renamed(condition, {f"n{node}": NEIGHBOUR, f"e{node - 1}": EDGE, "n0": root})
         )
-    return [conjunction(own, domain) for own in found]
+    return [conjunction(own) for own in found]
 
 
 def _below(tree: Tree, own: list[Formula], node: int, root: str) -> Formula:

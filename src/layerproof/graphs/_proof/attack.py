@@ -36,7 +36,7 @@ class Counterexample:
     edge_features: int
 
     @property
-    def graphs(self) -> Graphs:
+    def arrays(self) -> Graphs:
         edge_attr = np.reshape(self.edge_attr, (len(self.edges), self.edge_features))
         return Graphs.single(np.array(self.x), np.array(self.edges).T, edge_attr)
 

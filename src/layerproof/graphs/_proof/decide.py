@@ -15,12 +15,12 @@ from layerproof.graphs._logic.plain import Grounding
 from layerproof.graphs._proof.abstraction import Abstraction, definite
 from layerproof.graphs._proof.attack import Counterexample
 from layerproof.graphs._proof.cells import Cells
-from layerproof.graphs._proof.local import strategy
+from layerproof.graphs._proof.local import solve
 from layerproof.graphs._proof.program import Program
 from layerproof.graphs._proof.refine import refined
 from layerproof.graphs._proof.shapes import WHOLE, Shape, shapes
 from layerproof.graphs._proof.signs import pin_unbounded
-from layerproof.verify import Result, verify
+from layerproof.verify import Result
 
 LOOKS = 12
 """Cases that are still searched for a graph once there can be no proof."""
@@ -117,7 +117,12 @@ class Search:
 
     def _verify(self, abstraction: Abstraction) -> Result:
         free = abstraction.inputs
-        reals = int(np.delete(np.less(free.lower, free.upper), free.whole).sum())
-        left = max(self.deadline - time.monotonic(), 0)
-        network = abstraction.network
-        return verify(network, abstraction.query(), left, strategy=strategy(network, reals))
+        loose = np.less(free.lower, free.upper)
+        wholes = int(loose[free.whole].sum())
+        return solve(
+            abstraction.network,
+            abstraction.query(),
+            int(loose.sum()) - wholes,
+            wholes,
+            self.deadline,
+        )

@@ -1,6 +1,7 @@
 """Questions about one fixed small graph, put to the model unrolled over it."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,10 +20,10 @@ from layerproof.graphs._proof.shapes import WHOLE, shapes
 from layerproof.graphs._sampling import with_features
 from layerproof.graphs._unroll import unrolled
 from layerproof.network import Network
-from layerproof.verify import inputs, outputs, verify
+from layerproof.verify import Query, Result, inputs, outputs, verify
 
 MAX_INPUTS, MAX_NODES, MAX_SHAPES, SAMPLES = 512, 10, 40, 64
-FEW_NEURONS = 24
+FEW_NEURONS, FEW_INPUTS, TURN = 24, 12, 3.0
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,8 @@ class Local:
             query = with_one_hot(query, x, table, start)
         if whole.any():
             query = query.with_integers(x[np.flatnonzero(whole)])
-        how = strategy(network, int((~whole[lower < upper]).sum()))
-        result = verify(network, query, max(deadline - time.monotonic(), 0), strategy=how)
+        free = whole[lower < upper]
+        result = solve(network, query, int((~free).sum()), int(free.sum()), deadline)
         if result.witness is None:
             return result.status != "unsat"
         found = result.witness.inputs.ravel()
@@ -120,10 +121,21 @@ class Local:
         return Graphs.single(found[:split].reshape(-1, width), np.array(structure.edges).T, edges)
 
 
-def strategy(network: Network, reals: int) -> str:
-    """What the verifier splits. Halving real inputs is hopeless against a narrow tolerance."""
-    neurons = sum(layer.pre.size for layer in network.layers)
-    return "inputs" if not reals else "neurons" if neurons <= FEW_NEURONS else "auto"
+def solve(network: Network, query: Query, reals: int, wholes: int, deadline: float) -> Result:
+    """For a query with this many free inputs of each kind.
+
+    Halving real inputs is hopeless against a narrow tolerance, and splitting neurons is slow on
+    whole inputs. So the likelier way gets a short turn, then the other, then the first again.
+    """
+    few = sum(layer.pre.size for layer in network.layers) <= FEW_NEURONS
+    by_inputs = wholes > reals or (not few and reals <= FEW_INPUTS)
+    first, second = ("inputs", "neurons") if by_inputs else ("neurons", "inputs")
+    for strategy, seconds in ((first, TURN), (second, TURN), (first, math.inf)):
+        left = max(deadline - time.monotonic(), 0)
+        result = verify(network, query, min(left, seconds), strategy=strategy)
+        if result.status != "timed-out" or left <= seconds:
+            break
+    return result
 
 
 def margin(ours: np.ndarray, theirs: np.ndarray, ending: str | None) -> Fraction:
