@@ -1,4 +1,4 @@
-"""Runs of BFS, DFS and Bellman-Ford on random graphs. Each step is a graph, labelled by the next."""
+"""Runs of BFS, DFS and Bellman-Ford on random graphs. A step is labelled by the next."""
 
 import numpy as np
 import torch

@@ -54,7 +54,7 @@ def infer(
     max_properties: Annotated[int, Option(min=1, metavar="N", help="The most to report.")] = 20,
     max_degree: MaxDegree = None,
     max_nodes: MaxNodes = None,
-    budget: Annotated[float, Option(metavar="S", help="Seconds for all proofs.")] = 40,
+    budget: Annotated[float, Option(metavar="S", help="Seconds for all proofs.")] = 30,
     seed: Seed = 0,
     draw: Draw = None,
     as_json: arguments.Json = False,

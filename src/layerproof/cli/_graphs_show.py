@@ -71,7 +71,8 @@ def _known(found: "GraphProperty", brief: bool) -> Iterator[str]:
         yield f"For all {found.domain.summary}."
     if found.substructure:
         edges = _edges(found.substructure.edges) or "no edges"
-        yield f"Proved on the substructure alone: {_count(found.substructure.nodes, 'node')}, {edges}."
+        nodes = _count(found.substructure.nodes, "node")
+        yield f"Proved on the substructure alone: {nodes}, {edges}."
     if seen := found.evidence:
         bound = "" if seen.bound is None else f", at least {percent(seen.bound)} over graphs"
         yield (

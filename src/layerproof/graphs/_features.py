@@ -86,7 +86,10 @@ def _seen(name: str, values: Array) -> Column:
 def _stated(feature: Feature, seen: Column | None) -> Column:
     name, lower, upper = feature.name, feature.lower, feature.upper
     if feature.type == "binary":
-        lower, upper = max(lower or 0, Fraction(0)), min(Fraction(1), 1 if upper is None else upper)
+        lower, upper = (
+            max(lower or Fraction(0), Fraction(0)),
+            min(Fraction(1), Fraction(1) if upper is None else upper),
+        )
     elif seen is not None and feature.type == "real" and lower is None and upper is None:
         return replace(seen, name=name)
     if seen is not None:

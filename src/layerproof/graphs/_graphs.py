@@ -112,7 +112,7 @@ class Graphs:
     def keep(self, nodes: Array | None = None, edges: Array | None = None) -> "Graphs":
         """What these masks leave. Every graph must keep a node."""
         nodes = np.ones(len(self.x), bool) if nodes is None else nodes
-        edges = nodes[self.edge_index].all(0) & (True if edges is None else edges)
+        edges = np.asarray(nodes[self.edge_index].all(0) & (True if edges is None else edges))
         edge_index = (nodes.cumsum() - 1)[self.edge_index[:, edges]]
         sizes = np.bincount(self.batch[nodes], minlength=len(self))
         return Graphs(self.x[nodes], edge_index, self.edge_attr[edges], sizes, self.form)

@@ -42,7 +42,7 @@ def infer_graph_properties(
     max_properties: int = 20,
     max_degree: int | None = None,
     max_nodes: int | None = None,
-    budget: float = 40.0,
+    budget: float = 30.0,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> GraphProperties:

@@ -50,7 +50,7 @@ class GraphProperty:
     premise: Formula
     claim: Formula
     status: Status
-    """`proved` is for every graph in the domain, and `proved-locally` for the substructure alone."""
+    """`proved` is for every graph in the domain, `proved-locally` for the substructure alone."""
     domain: Domain
     evidence: Evidence | None = None
     substructure: Structure | None = None
@@ -105,12 +105,12 @@ class GraphProperty:
         return run.holds(self.claim)
 
     def applies(self, run: Evaluator) -> Array:
-        """At which instances. A proof speaks of no graph outside its domain, so none there match."""
+        """At which instances. If it is proved, then at none in a graph outside its domain."""
         graphs = run.graphs
         if self.status in ("proved", "empty"):
             inside = self.domain.contains(graphs)
         else:
-            broken = ~np.isfinite(graphs.x).all(1)
+            broken = np.asarray(~np.isfinite(graphs.x).all(1))
             broken[graphs.edge_index[0, ~np.isfinite(graphs.edge_attr).all(1)]] = True
             inside = ~graphs.any_node(broken)
         with np.errstate(invalid="ignore"):

@@ -8,7 +8,6 @@ from typing import Any
 from layerproof.errors import LayerproofError
 from layerproof.graphs._domain import Domain
 from layerproof.graphs._logic import formula as logic
-from layerproof.graphs._logic.evaluate import Evaluator
 from layerproof.graphs._logic.language import QUANTIFIERS, parse
 from layerproof.graphs._proof import Prover
 from layerproof.graphs._property import GraphProperty
@@ -45,7 +44,7 @@ def prove_graph_property(
     if logic.mentions(claim, logic.Class) and len(domain.head.names) == 1:
         notes += (f"The class is 1 where the output is above {domain.head.threshold:g}.",)
     prover = Prover(subject.model, domain, seed)
-    data: Evaluator | None = subject.graphs and prover.attack.evaluator(subject.graphs)
+    data = prover.attack.evaluator(subject.graphs) if subject.graphs else None
     verdict = prover.prove(premise, claim, deadline, data, bounding=False)
     local = prover.prove_locally(premise, claim, deadline) if verdict.status == "unknown" else None
     return GraphProperty(

@@ -20,7 +20,7 @@ KEYS = ("x", "edge_index", "edge_attr", "edge_weight", "y")
 
 
 def read_graphs(source: Any) -> list[Graphs]:
-    """The ways to read a source, the fullest first. Which is meant shows in what the model takes."""
+    """The ways to read a source, the fullest first. What the model takes shows which is meant."""
     if isinstance(source, Graphs):
         return [source]
     if not isinstance(source, str | os.PathLike):
@@ -99,9 +99,12 @@ def _from_npz(file: Mapping[str, Array]) -> Graphs:
         raise DataError(f"it has no edge_index, only {', '.join(file) or 'nothing'}")
     edge_index = arrays["edge_index"] = _edges(arrays["edge_index"])
     x, pointer = arrays.get("x"), next((file[k] for k in ("node_ptr", "ptr") if k in file), None)
-    edge_sizes = np.diff(file["edge_ptr"].astype(np.int64)) if "edge_ptr" in file else None
+    edge_sizes: Array | None = (
+        np.diff(file["edge_ptr"].astype(np.int64)) if "edge_ptr" in file else None
+    )
     if edge_sizes is not None and (edge_sizes.sum() != edge_index.shape[1] or edge_sizes.min() < 0):
         raise DataError("edge_ptr must rise from 0 to the number of edges")
+    sizes: Array
     if pointer is not None:
         sizes = np.diff(pointer.astype(np.int64))
     elif "batch" in file:

@@ -18,7 +18,7 @@ MAX_STAR = 8192
 def random_rows(table: Table, count: int, random: Generator) -> Array:
     """The ends of a range come up often. The values are ones that float32 holds."""
     shares = (random.random((count, len(table))) * 1.4 - 0.2).clip(0, 1)
-    rows = table.lower + shares * (table.upper - table.lower)
+    rows: Array = table.lower + shares * (table.upper - table.lower)
     rows = np.where(table.whole, rows.round(), rows).astype(np.float32)
     for end, inward in ((table.lower, 1), (table.upper, -1)):
         rows = np.where(inward * rows < inward * end, np.nextafter(rows, inward * np.inf), rows)

@@ -95,7 +95,9 @@ def _blanks(module: nn.Module, schema: Schema) -> Iterator[Graphs]:
     for g, f in itertools.product(edge_widths, node_widths):
         random = np.random.default_rng(0)
         blank = Graphs.single(
-            random.random((4, f)), np.array([[0, 1], [1, 0]]), random.random((2, g))
+            random.random((4, f)) * [[1], [1], [1], [0]],
+            np.array([[0, 1], [1, 0]]),
+            random.random((2, g)),
         )
         yield blank
         if g == 1:
@@ -162,6 +164,6 @@ def _head(model: GraphModel, sample: Graphs, schema: Schema, regression: bool | 
         else:
             regression = bool((labels != labels.round()).any() and labels.dtype.kind == "f")
     # A logit is well below 0 somewhere; an estimate of a 0 or a 1 is not.
-    estimates = model.ending == "sigmoid" or model.predict(sample).min() > -0.5
+    estimates = model.ending == "sigmoid" or model.predict(sample).min() > -0.25
     threshold = 0.5 if model.width == 1 and estimates else 0.0
     return Head(model.task, names, regression, threshold, schema.prediction == "lowest")

@@ -1,15 +1,14 @@
 """The property language: `self.visited = 0 and all(neighbour.visited = 0) => class = 0`."""
 
-import difflib
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
 from layerproof.graphs._domain import Domain
 from layerproof.graphs._logic import formula as logic
+from layerproof.graphs._logic.checks import check_pattern, find
 from layerproof.graphs._logic.formula import (
     EDGE,
     GRAPH,
@@ -26,12 +25,11 @@ from layerproof.graphs._logic.formula import (
     join,
     negate,
 )
-from layerproof.graphs._logic.text import KEYWORDS
 from layerproof.graphs._logic.tokens import Tokens
 from layerproof.verify import QueryError
 
 QUANTIFIERS = ("any", "all", "count", "sum", "mean", "min", "max", "degree", "nodes")
-MAX_NESTING, MAX_PATTERN = 30, 8
+MAX_NESTING = 30
 HINTS = {
     SELF: "the model has no target node; use any(node...), all(node...) or match(...)",
     NEIGHBOUR: "it has a meaning only inside any(...), all(...) or count(...) around a node",
@@ -120,7 +118,7 @@ class _Parser(Tokens):
     def comparison(self) -> Formula | Sum:
         if self.accept("class"):
             negated, head = self.expect("=", "!=") == "!=", self.domain.head
-            index = self.index() if self.peek().isdecimal() else _find(self.name(), head.names, "y")
+            index = self.index() if self.peek().isdecimal() else find(self.name(), head.names, "y")
             if index >= head.classes:
                 raise QueryError(f"no class {index}; the classes are 0 to {head.classes - 1}")
             return logic.Class(index, negated)
@@ -179,7 +177,7 @@ class _Parser(Tokens):
         if self.peek() != ".":
             if any(owner == column.name for column in self.domain.nodes.columns):
                 raise QueryError(f"say whose {owner} it is, as in {[*self.scope][-1]}.{owner}")
-            return Sum.of(logic.Output(_find(owner, self.domain.head.names, "y")))
+            return Sum.of(logic.Output(find(owner, self.domain.head.names, "y")))
         if owner not in self.scope:
             hint = HINTS.get(owner, f"the names here are {', '.join(self.scope)}")
             raise QueryError(f"{owner} cannot be used here: {hint}")
@@ -187,7 +185,7 @@ class _Parser(Tokens):
         names = [column.name for column in self.domain.table(edge).columns]
         if not edge and self.peek() not in names and (word := self.accept(*QUANTIFIERS)):
             return self.quantifier(word, owner)
-        return Sum.of(Read(owner, _find(self.name(), names * (owner != GRAPH), "x"), edge))
+        return Sum.of(Read(owner, find(self.name(), names * (owner != GRAPH), "x"), edge))
 
     def quantifier(self, word: Any, at: str) -> Formula | Sum:
         if word in ("degree", "nodes"):
@@ -212,24 +210,11 @@ class _Parser(Tokens):
                 Link(source, target, arrow == "--", self.name() if self.accept("as") else "")
             )
         names = Match(tuple(links), logic.TRUE).names
-        _check_pattern(links, names, rooted=self.domain.head.task == "node")
+        check_pattern(links, names, rooted=self.domain.head.task == "node")
         scope = dict.fromkeys(names, False) | {link.name: True for link in links if link.name}
         with self.inside(scope, SELF if SELF in names else GRAPH):
             body = self.condition(self.implication()) if self.accept(":") else logic.TRUE
         return Match(tuple(links), body)
-
-
-def _find(name: str, names: Sequence[str], letter: str) -> int:
-    if name in names:
-        return names.index(name)
-    if place := re.fullmatch(rf"{letter}(?:\[([0-9]+)\])?", name):
-        if int(place[1]) < len(names) if place[1] else len(names) == 1:
-            return int(place[1] or 0)
-    close = difflib.get_close_matches(name, names, n=1)
-    known = f"there {'are ' + ', '.join(names[:8]) if names else 'is none'}; a schema names them"
-    what = "feature" if letter == "x" else "output"
-    hint = f"did you mean {close[0]!r}?" if close else known
-    raise QueryError(f"no {what} is called {name[:40]!r}; {hint}")
 
 
 def _simplified(compare: Compare) -> Formula:
@@ -245,24 +230,3 @@ def _simplified(compare: Compare) -> Formula:
             forms = {">=": least, "<=": most, "=": join(True, [least, most])}
             return forms.get(operator) or negate(forms[logic.OPPOSITE[operator]])
     return compare
-
-
-def _check_pattern(links: list[Link], names: list[str], rooted: bool) -> None:
-    every = [*names, *(link.name for link in links if link.name)]
-    edges = [(link.source, link.target) for link in links]
-    edges += [(link.target, link.source) for link in links if link.both]
-    reached = {names[0]}
-    for _ in names:
-        reached |= {end for edge in edges if reached.intersection(edge) for end in edge}
-    faults = {
-        "of a node-level model must include self": rooted and SELF not in names,
-        "must name its nodes and edges with distinct words of your own": len({*every}) < len(every)
-        or any(not n.isidentifier() or (n in KEYWORDS and n != SELF) for n in every)
-        or SELF in every[rooted:],
-        "cannot have a self-loop, or the same edge twice": len({*edges}) < len(edges)
-        or any(source == target for source, target in edges),
-        "must be connected": len(reached) < len(names),
-        f"has at most {MAX_PATTERN} nodes": len(names) > MAX_PATTERN,
-    }
-    for fault in (fault for fault, found in faults.items() if found):
-        raise QueryError(f"a match {fault}")

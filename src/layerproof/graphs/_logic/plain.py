@@ -1,4 +1,4 @@
-"""Formulas without quantifiers, on numbered nodes and edges, and the verifier's queries for them."""
+"""Formulas without quantifiers, on numbered nodes and edges, and their queries."""
 
 import itertools
 import math

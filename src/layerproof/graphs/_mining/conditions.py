@@ -173,7 +173,7 @@ class Miner:
 
     def _conditions(self, leaf: Leaf) -> Iterator[Formula]:
         for ends, above in ((leaf.lower, True), (leaf.upper, False)):
-            for at in np.flatnonzero(np.isfinite(ends)):
+            for at in np.flatnonzero(np.isfinite(ends)).tolist():
                 quantity = self.quantities[at]
                 if isinstance(quantity, Sum):
                     quantity = self._above(quantity, self._rounded(at, ends[at]))

@@ -22,7 +22,7 @@ EPOCHS, RATE, SIZE, ENTROPY, REPEATS = 100, 0.01, 0.005, 1.0, 3
 
 
 def explain(model: GraphModel, head: Head, graphs: Graphs, seed: int) -> Array:
-    """Each edge's influence in [0, 1], averaged over several starts. A target is its graph's node 0.
+    """Each edge's influence in [0, 1], averaged over several starts. A target is a node 0.
 
     The graphs must have no self-loops, which PyG's masks leave out.
     """
@@ -51,7 +51,7 @@ def learn_masks(model: GraphModel, head: Head, graphs: Graphs, start: Array) -> 
         def scores(of: GraphModel) -> Tensor:
             return of.scores(x.clone(), edge_index, edges.clone(), batch, len(graphs))[rows]
 
-        own, logits = scores(model), torch.tensor(start, dtype=model.dtype, requires_grad=True)
+        own, logits = scores(model), torch.nn.Parameter(torch.tensor(start, dtype=model.dtype))
         set_masks(masked.module, logits, edge_index)
         optimiser, used = (
             torch.optim.Adam([logits], RATE),

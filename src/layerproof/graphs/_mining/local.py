@@ -60,6 +60,8 @@ class Sample:
     run: Evaluator
     rows: Rows
     outputs: Array
+    matched: int
+    """The first this many have the features of real matches."""
 
     def features(self, nodes: Sequence[int], edges: Sequence[int]) -> Iterator[Read]:
         for at in range(self.tree.size):
@@ -109,7 +111,7 @@ def sample(
     rows |= {f"n{at}": starts + at for at in range(tree.size)}
     rows |= {f"e{at}": np.arange(copies) * (tree.size - 1) + at for at in range(tree.size - 1)}
     run = Evaluator(alone, domain.head, outputs := model.predict(alone))
-    return Sample(tree, run, rows, outputs[rows[""]])
+    return Sample(tree, run, rows, outputs[rows[""]], len(found[0]))
 
 
 def _matches(

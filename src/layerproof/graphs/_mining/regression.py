@@ -28,7 +28,7 @@ from layerproof.graphs._mining.local import Sample
 from layerproof.graphs._model import GraphModel
 
 NAMES = {"n0": SELF, "n1": NEIGHBOUR, "e0": EDGE}
-MIN_SHARE, MAX_LAWS, MAX_TERMS, MAX_INPUTS = 0.08, 3, 6, 48
+MIN_SHARE, MIN_MATCHES, MAX_LAWS, MAX_TERMS, MAX_INPUTS = 0.08, 10, 3, 6, 48
 ROUNDING = 2e-5
 """Of the outputs' size: the least tolerance, which leaves room for a proof's margin."""
 
@@ -44,10 +44,20 @@ class Law:
 def laws(found: Sample, model: GraphModel, output: int) -> list[Law]:
     """The commonest pieces, told apart by the model's gradient."""
     reads = list(found.features(range(model.widths[0]), range(model.widths[1])))
-    if len(reads) > MAX_INPUTS or (slopes := _slopes(found, model, output, reads)) is None:
+    if (
+        len(reads) > MAX_INPUTS
+        or found.matched < MIN_MATCHES
+        or (slopes := _slopes(found, model, output, reads)) is None
+    ):
         return []
     x = np.array([found.run.value(Sum.of(read), found.rows) for read in reads]).T
-    y, slopes = found.outputs[:, output], slopes * (np.ptp(x, axis=0) > 0)
+    # A trained model follows its laws only on features like those that it has seen.
+    x, y, slopes = (
+        x[: found.matched],
+        found.outputs[: found.matched, output],
+        slopes[: found.matched],
+    )
+    slopes = slopes * (np.ptp(x, axis=0) > 0)
     step = np.quantile(abs(slopes).max(1), 0.9) / 2 or 1
     pieces, counts = np.unique(
         (slopes / step).round(), axis=0, return_inverse=True, return_counts=True
@@ -92,7 +102,7 @@ def claims(law: Law, output: int) -> tuple[Formula, Formula, Formula]:
 
 
 def deviation(miner: Miner, y: Array, output: int, base: Sum) -> Formula | None:
-    """The output as `base`, its value on the substructure, plus a linear model of the surroundings."""
+    """The output as its value on the substructure, `base`, plus a linear model of the rest."""
     usable = [at for at, quantity in enumerate(miner.quantities) if isinstance(quantity, Sum)]
     x, rest = (
         miner.values[:, usable] if usable else np.zeros((len(y), 0)),
@@ -146,7 +156,7 @@ def _slopes(found: Sample, model: GraphModel, output: int, reads: Sequence[Read]
 def _short(
     weights: Array, x: Array, y: Array, share: float, size: float
 ) -> tuple[list[Fraction], Fraction, Fraction]:
-    """Weights and a constant in as few digits as fit nearly as well, and a tolerance for `share`."""
+    """Weights and a constant as short as fit nearly as well, and a tolerance for `share`."""
     floor, fits = 10 ** math.ceil(math.log10(ROUNDING * size or 1e-6)), []
     first = -math.ceil(math.log10(abs(weights).max() or 1))
     for digits in range(first, first + 6):

@@ -56,7 +56,7 @@ def select(rules: Sequence[Rule], targets: Array, most: int) -> list[Rule]:
 
 
 def with_examples(chosen: list[Rule], single: Sequence[Rule], most: int) -> list[Rule]:
-    """Spend spare places on precise rules about one substructure each, which come simplest first."""
+    """Spend spare places on precise rules about one substructure. `single` is simplest first."""
 
     def alike(one: Rule, other: Rule) -> bool:
         return bool((one.mask & other.mask).sum() >= ALIKE * (one.mask | other.mask).sum())
@@ -80,7 +80,7 @@ def _lacking(chosen: Sequence[Rule], rules: Sequence[Rule]) -> set[int]:
 
 
 def _decision_list(rules: Sequence[Rule], targets: Array, most: int, least: int) -> list[Rule]:
-    """Add the rule that gains most rows, and drop one that no longer gains enough, until neither."""
+    """Add the rule that gains most rows, and drop any that no longer gains enough, in turn."""
     if not rules:
         return []
     rules = sorted(rules, key=lambda rule: (-rule.merit, rule.cost))
@@ -103,9 +103,9 @@ def _decision_list(rules: Sequence[Rule], targets: Array, most: int, least: int)
             break
         chosen.append(added := int(found.argmax()))
         kept = [decided([other for other in chosen if other != at])[1].sum() for at in chosen]
-        if len(chosen) > most or decided(chosen)[1].sum() - max(kept) < least:
-            if chosen.pop(int(np.argmax(kept))) == added:
-                break
+        spare = len(chosen) > most or decided(chosen)[1].sum() - max(kept) < least
+        if spare and chosen.pop(int(np.argmax(kept))) == added:
+            break
     for target in sorted(_lacking([rules[at] for at in chosen], rules)):
         own = [at for at in places.tolist() if rules[at].target == target]
         alike = [

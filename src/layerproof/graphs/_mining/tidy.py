@@ -20,15 +20,16 @@ def by_type(conditions: Iterable[Formula], domain: Domain) -> list[list[Formula]
     """Conjunctions that together mean the same. Each names the member of a one-hot group that is
     1, where that takes fewer words than listing those that are not."""
     flags = {part: _flag(part, domain) for part in conditions}
-    plain, groups = [], defaultdict(list)
+    plain: list[Formula] = []
+    groups: dict[tuple[Read, ...], list[Formula]] = defaultdict(list)
     for part, read in flags.items():
         if read and (group := domain.table(read.edge).group_of(read.column)):
             groups[tuple(replace(read, column=column) for column in group)].append(part)
         else:
             plain.append(part)
-    choices = []
+    choices: list[list[list[Formula]]] = []
     for members, parts in groups.items():
-        named = [logic.compare(member, "=", 1) for member in members]
+        named: list[Formula] = [logic.compare(member, "=", 1) for member in members]
         left = [x for x in named if x in parts] or [
             x for x in named if logic.negate(x) not in parts
         ]

@@ -41,13 +41,13 @@ def telling_columns(table: Table, values: Array, owners: Array, classes: Array) 
     """Of many features, those that most mark out each class. `owners` has each row's instance."""
     varying = np.flatnonzero(table.lower < table.upper)
     if len(varying) <= MAX_COLUMNS or not len(owners):
-        return varying[:MAX_COLUMNS].tolist()
+        return list(varying[:MAX_COLUMNS].tolist())
     own, labels = values[:, varying], classes[owners]
     scores = [
         (own[labels == c].mean(0) - own.mean(0)) / (own.std(0) + 1e-9) for c in np.unique(labels)
     ]
     ranked = np.argsort(-np.abs(scores), 1, kind="stable").T.ravel()
-    return varying[list(dict.fromkeys(ranked.tolist()))[:MAX_COLUMNS]].tolist()
+    return list(dict.fromkeys(varying[ranked].tolist()))[:MAX_COLUMNS]
 
 
 def basics(domain: Domain, nodes: Sequence[int], edges: Sequence[int]) -> Iterator[Quantity]:

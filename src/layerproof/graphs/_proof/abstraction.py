@@ -21,7 +21,7 @@ from layerproof.graphs._proof.shapes import WHOLE, Shape
 from layerproof.network.symbolic import Value, build, largest, lift, smallest, variable
 from layerproof.verify import Query, inputs, outputs
 
-MAX_MEANS = 64
+MAX_MEANS = 256
 """Up to this many unnamed edges, a mean has a case for each number of them."""
 
 

@@ -106,7 +106,7 @@ class Attack:
         )
 
     def shrunk(self, formula: Formula, domain: Domain, graph: Graphs) -> Graphs:
-        """Take out runs of nodes, ever shorter, and then loops and duplicates, while it still holds."""
+        """Take out ever shorter runs of nodes, and loops and duplicates, while it still holds."""
         if domain.head.task == "node" and len(graph.x) > MAX_MATCHED:
             node = int(self.evaluator(graph).holds(formula).argmax())
             near = [graph.around(node, self.model.hops + more) for more in (0, 1)]

@@ -70,7 +70,7 @@ def kinds(table: Table, most: int) -> Boxes:
 
 
 def narrowed(boxes: Boxes, formula: Formula, owners: Mapping[str, tuple[int, Table]]) -> Boxes:
-    """Cut away only what cannot satisfy the formula. `owners` says where each one's features start."""
+    """Without what cannot satisfy the formula. `owners` says where each one's features start."""
     found = _narrowed(boxes, formula, owners)
     return found[(found.lower <= found.upper).all(1)]
 

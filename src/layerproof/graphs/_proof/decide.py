@@ -113,7 +113,7 @@ class Search:
         strict = replace(self.grounding, margin=-self.grounding.margin)
         other = Abstraction(abstraction.cells, abstraction.shape, strict)
         witness = self._verify(other).witness if other.possible and other.bounded else None
-        return witness and self.confirm(other.graph(witness.inputs.astype(np.float64)))
+        return self.confirm(other.graph(witness.inputs.astype(np.float64))) if witness else None
 
     def _verify(self, abstraction: Abstraction) -> Result:
         free = abstraction.inputs

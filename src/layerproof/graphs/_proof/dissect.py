@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from layerproof.errors import ModelError
+from layerproof.errors import ModelError, describe
 from layerproof.graphs._graphs import Graphs
 from layerproof.graphs._model import GraphModel
 from layerproof.graphs._proof import rows
 from layerproof.graphs._proof.program import Program, Step
-from layerproof.graphs._proof.rows import FACTORIES, RESHAPES, Looped, Sizes
 from layerproof.graphs._proof.routes import Index, route
+from layerproof.graphs._proof.rows import FACTORIES, RESHAPES, Looped, Sizes
 from layerproof.graphs._proof.watch import SIZED, check_python
 from layerproof.network.symbolic import Call, apply, operator_name, trace
 
@@ -61,7 +61,10 @@ def _read(model: GraphModel, sizes: Sizes) -> tuple[Step, list[object]]:
         elif node.op == "output":
             break
         else:
-            values[node] = _typed(node, args, kwargs, sizes)
+            try:
+                values[node] = _typed(node, args, kwargs, sizes)
+            except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+                raise ModelError(f"{node.name!r} cannot be followed ({describe(error)})") from error
             record.append(_noted(node, values[node], sizes))
     check_python(model, model.tensors(graph), {*sizes.levels})
     output = tree_leaves(args)[0]
@@ -104,4 +107,5 @@ def _noted(node: fx.Node, value: Any, sizes: Sizes) -> object:
         rank = -1 if isinstance(value, Index) and value.role in ("pairs", "every") else 0
         if shape and shape[rank] in leaves and shape[rank] in sizes.levels:
             leaves[leaves.index(shape[rank])] = sizes.levels[shape[rank]]
-    return str(node.target), list(map(str, leaves))
+    shapes = [leaf.shape for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    return str(node.target), list(map(str, leaves)), shapes

@@ -139,7 +139,7 @@ def solve(network: Network, query: Query, reals: int, wholes: int, deadline: flo
 
 
 def margin(ours: np.ndarray, theirs: np.ndarray, ending: str | None) -> Fraction:
-    """Eight times the model's largest rounding error, and some for a softmax to tell scores apart."""
+    """Eight times the model's largest rounding error, and some for a softmax to work with."""
     size, gap = np.abs(ours).max(initial=0), np.abs(ours - theirs).max(initial=0)
     if not gap <= 1e-3 * (1 + size):
         raise ModelError(f"its own arithmetic differs from real arithmetic by {gap:.3g}")

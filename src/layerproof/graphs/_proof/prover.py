@@ -27,6 +27,7 @@ from layerproof.verify import QueryError
 LARGE_BOUND = 64
 """The degree, or number of nodes, up to which a property is examined when it needs a bound."""
 STRUCTURES = 4
+UNBOUNDED = "its sums or means could not be bounded"
 REPLAYED = 4_000_000
 """Numbers in the states on which a program is compared with its model."""
 
@@ -71,7 +72,7 @@ class Prover:
         data: Evaluator | None,
         bounding: bool,
     ) -> Verdict:
-        """With `bounding`, a proof that needs a bound on the degree or the size may choose its own."""
+        """With `bounding`, a proof that needs a bound on degree or size may choose its own."""
         broken = both(premise, negate(claim))
         for among in (None, data) if data else (None,):
             if found := self._confirmed(broken, self.attack.search(broken, self.domain, among)):
@@ -107,9 +108,9 @@ class Prover:
     def _for_all(self, broken: Formula, deadline: float, data: Evaluator | None) -> Verdict:
         domain = self.domain
         wider = replace(domain, directed=True)
-        if not domain.directed and not self.attack.search(broken, wider):
-            if self._decide(broken, wider, _part(deadline, 0.5)).answer == "none":
-                return Verdict("proved", wider, margin=float(self.margin(wider)))
+        hopeful = not domain.directed and not self.attack.search(broken, wider)
+        if hopeful and self._decide(broken, wider, _part(deadline, 0.5)).answer == "none":
+            return Verdict("proved", wider, margin=float(self.margin(wider)))
         decision = self._decide(broken, domain, deadline)
         bounds = [(LARGE_BOUND, LARGE_BOUND)]
         if data:
@@ -118,22 +119,18 @@ class Prover:
             domain, options = self._bounded(degree, nodes)
             decision = self._decide(broken, domain, _part(deadline, 1 / (len(bounds) - turn)))
             if decision.answer == "none" and not data:
-                reason = (
-                    f"it holds on {domain.summary}, and a proof needs such a bound; give {options}"
-                )
+                reason = f"it holds on {domain.summary}, but needs such a bound; give {options}"
                 return Verdict("unknown", self.domain, reason=reason)
             if decision.answer in ("none", "found"):
                 break
             decision = replace(
-                decision, reason=f"{decision.reason or 'no proof was found'}; try a small {options}"
+                decision, reason=f"{decision.reason or UNBOUNDED}; try a small {options}"
             )
         if decision.answer == "none":
             return Verdict("proved", domain, margin=float(self.margin(domain)))
         if decision.graph:
             return Verdict("refuted", self.domain, decision.graph)
-        return Verdict(
-            "unknown", self.domain, reason=decision.reason or "its mean has too many cases"
-        )
+        return Verdict("unknown", self.domain, reason=decision.reason or UNBOUNDED)
 
     def _bounded(self, degree: int, nodes: int) -> tuple[Domain, str]:
         """The domain with the bounds that its sums and means lack, and the options that give them."""

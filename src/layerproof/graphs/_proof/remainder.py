@@ -80,9 +80,9 @@ class Remainder:
             return self._free(step, self.sent.messages[step].hull())
         centres, radius = self._messages(step)
         if len(centres) == 1:
-            return _within(radius) + centres[0]
+            return _within(radius) + lift(centres[0])
         shares = self.inputs.value(self.inputs.counts(len(centres) - 1, 1, (0, 1), whole=False))
-        return _mapped(shares, (centres[1:] - centres[0]).T) + centres[0] + _within(radius)
+        return _mapped(shares, (centres[1:] - centres[0]).T) + lift(centres[0]) + _within(radius)
 
     def extreme(self, step: Step) -> Value:
         if step not in self._known:
@@ -92,7 +92,7 @@ class Remainder:
         # An absent kind sends the least of all messages, which changes no maximum.
         present, least = minimum(counts, 1.0) if self._adds else counts, centres.min(0)
         gains = present.reshape((1, -1)).scaled((centres - least).T)
-        found = largest(gains, gains.indices) + least + _within(radius)
+        found = largest(gains, gains.indices) + lift(least) + _within(radius)
         return found if step.kind == "max" else -found
 
     def _counted(self) -> Value:

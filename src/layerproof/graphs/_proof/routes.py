@@ -1,4 +1,4 @@
-"""Operators that read `edge_index` or `batch`. Those may only route rows, never be computed with."""
+"""Operators on `edge_index` or `batch`, which may route rows but never be computed with."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,7 +33,7 @@ class Index:
 
 def route(call: Call, given: Any, result: Any, sizes: Sizes) -> Any:
     name, first = operator_name(call.target), call.args[0]
-    found = None
+    found: object = None
     if name in SCATTERS:
         found = _aggregated(call, given)
     elif name in ("index", "index_select") and isinstance(first, Step):

@@ -16,7 +16,7 @@ _rational = np.vectorize(Fraction, otypes=[object])
 
 
 def pin_unbounded(abstraction: Abstraction) -> bool:
-    """Fix each input that has an infinite end at its other end. False if that could lose a solution.
+    """Fix each input with an infinite end at its other end. False if a solution could be lost.
 
     The facts are `and` and `or` over sums that must be at most 0. If no sum can fall as an input
     moves away from its finite end, then moving it back keeps every solution. The slopes are bounded
