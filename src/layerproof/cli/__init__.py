@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from layerproof import __version__
-from layerproof.cli import _demo, _guard, _layers, _supports, _verify
+from layerproof.cli import _demo, _graphs, _guard, _layers, _rules, _supports, _verify
 from layerproof.errors import LayerproofError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
 app.command()(_demo.demo)
 app.command()(_layers.layers)
 app.add_typer(_guard.app, name="guard")
+app.add_typer(_rules.app, name="rules")
+app.add_typer(_graphs.app, name="graphs")
 app.command(cls=_verify.Command)(_verify.verify)
 app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from layerproof.errors import LayerproofError
+
+if TYPE_CHECKING:
+    from layerproof.data import Columns
 
 Number = TypeVar("Number", int, float)
 
@@ -75,6 +78,12 @@ def image_options(
         "std": std and numbers("--std", std, float),
     }
     return {name: value for name, value in given.items() if value not in (None, "")}
+
+
+def columns(features: list[str] | None, label: str | None, id_column: str | None) -> "Columns":
+    from layerproof import Columns
+
+    return Columns(features=tuple(items(features)) or None, label=label, id=id_column)
 
 
 def caps(values: Iterable[str] | None) -> dict[str, float]:

@@ -12,7 +12,6 @@ from layerproof.cli._terminal import say, working
 from layerproof.errors import LayerproofError
 
 if TYPE_CHECKING:
-    from layerproof.data import Columns
     from layerproof.guard import Guard
 
 app = Typer(no_args_is_help=True, help="Reject the inputs that are beyond a classifier's ability.")
@@ -99,7 +98,7 @@ def fit(
             allow_repeats=allow_repeats,
             preprocessing=Preprocessing(**arguments.image_options(resize, crop, mean, std)),
             transform=transform,
-            columns=_columns(features, label, id_column),
+            columns=arguments.columns(features, label, id_column),
             batch_size=batch_size,
             seed=seed,
             progress=progress,
@@ -135,7 +134,7 @@ def score(
     arguments.check_output(output, model, data, guard_file, weights, transform, *(views or ()))
     from layerproof.guard import write_scores
 
-    images, columns = (resize, crop, mean, std), _columns(features, label, id_column)
+    images, columns = (resize, crop, mean, std), arguments.columns(features, label, id_column)
     with working() as progress:
         guard = _load(
             guard_file, model, weights, transform, views, arguments.image_options(*images)
@@ -170,7 +169,7 @@ def evaluate(
     as_json: arguments.Json = False,
 ) -> None:
     """Measure a guard on labelled data, beside the top softmax value (MSP)."""
-    images, columns = (resize, crop, mean, std), _columns(features, label, id_column)
+    images, columns = (resize, crop, mean, std), arguments.columns(features, label, id_column)
     with working() as progress:
         guard = _load(
             guard_file, model, weights, transform, views, arguments.image_options(*images)
@@ -182,12 +181,6 @@ def evaluate(
         say(*(f"WARNING: {warning}" for warning in evaluation.warnings))
         show_evaluation(evaluation, data)
         say("", promise(guard))
-
-
-def _columns(features: list[str] | None, label: str | None, id_column: str | None) -> "Columns":
-    from layerproof import Columns
-
-    return Columns(features=tuple(arguments.items(features)) or None, label=label, id=id_column)
 
 
 def _load(

@@ -142,6 +142,12 @@ class Network:
         run = self.original or self
         return np.asarray(run(self._batch(np.reshape(x, (1, -1)))), np.float64).ravel()
 
+    def to_onnx(self) -> bytes:
+        """The layers as an ONNX model, flat and in float64. Source k is the tensor `source{k}`."""
+        from layerproof.network._export import to_onnx
+
+        return to_onnx(self)
+
     def __repr__(self) -> str:
         sizes = [self.input_size, *(layer.pre.size for layer in self.layers), self.output.size]
         return f"<Network {self.name}: {'-'.join(map(str, sizes))}>"

@@ -42,7 +42,10 @@ def write(path: str | os.PathLike[str], record: Record) -> None:
     fields = record.model_dump(mode="json")
     setting, rules = _setting(fields), fields.pop("rules")
     lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
-    rows = [json.dumps({"id": at, **rule, "seal": _seal(setting, rule)}) for at, rule in enumerate(rules)]
+    rows = [
+        json.dumps({"id": at, **rule, "seal": _seal(setting, rule)})
+        for at, rule in enumerate(rules)
+    ]
     head = f'"format": "{FORMAT}",\n"version": {VERSION},\n' + ",\n".join(lines)
     with atomic_write(path) as file:
         file.write(("{" + head + ',\n"rules": [\n' + ",\n".join(rows) + "\n]}\n").encode())
@@ -70,9 +73,15 @@ def read(path: str | os.PathLike[str]) -> Record:
         raise StoreError(f"{path}: not a file of rules, or damaged ({error})") from error
     for at, rule in enumerate(record.rules):
         if any(max(each.neurons) >= record.model.width for each in rule.conditions):
-            raise StoreError(f"{path}: rule {at} names a neuron past the layer's {record.model.width}")
+            raise StoreError(
+                f"{path}: rule {at} names a neuron past the layer's {record.model.width}"
+            )
     setting, rules = _setting(fields), list(record.rules)
-    edited = [at for at, rule in enumerate(fields.get("rules", ())) if rule.get("seal") != _seal(setting, rule)]
+    edited = [
+        at
+        for at, rule in enumerate(fields.get("rules", ()))
+        if rule.get("seal") != _seal(setting, rule)
+    ]
     if not edited:
         return record
     for at in edited:

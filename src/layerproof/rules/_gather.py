@@ -59,13 +59,19 @@ def gather(model: Any, data: Any, options: InferOptions, random: np.random.Gener
 
     with blaming(stream.dataset.name):
         table, seen, dropped = tabulate(subject, stream, classes, keep, random)
-    if seen is not None and _is_picture(subject):
+    if seen is not None and subject.is_picture:
         seen = np.tile([[seen.min()], [seen.max()]], seen.shape[1])
     region = None if known is None else complete(known, seen, schema)
     notes = [f"{dropped:,} rows were unreadable, not finite or outside the region."] * bool(dropped)
-    names = (classes and classes.names) or options.classes or (source.model and source.model.class_names)
+    names = (
+        (classes and classes.names)
+        or options.classes
+        or (source.model and source.model.class_names)
+    )
     columns = stream.dataset.columns or Columns()
-    return Gathered(subject, region, table, columns, tuple(names) if names else None, obstacle, notes)
+    return Gathered(
+        subject, region, table, columns, tuple(names) if names else None, obstacle, notes
+    )
 
 
 def _known(subject: Subject, region: Any) -> Array | None:
@@ -80,13 +86,11 @@ def _known(subject: Subject, region: Any) -> Array | None:
     return known_ends(region, stand_in(math.prod(setup.input_shape), setup.outputs), subject.schema)
 
 
-def _is_picture(subject: Subject) -> bool:
-    """Pixels share one range, since a corner that was always black need not stay so."""
-    axes = sum(size > 1 for size in subject.setup.input_shape or ())
-    return axes > 1 or subject.setup.form.images is not None
-
-
-def _drawn(region: Region, subject: Subject, count: int, random: np.random.Generator) -> Iterator[Array]:
+def _drawn(
+    region: Region, subject: Subject, count: int, random: np.random.Generator
+) -> Iterator[Array]:
     size, shape = batch_size(subject), subject.setup.input_shape or ()
     for start in range(0, count, size):
-        yield sample(region.ends, subject.schema, min(size, count - start), random).reshape(-1, *shape)
+        yield sample(region.ends, subject.schema, min(size, count - start), random).reshape(
+            -1, *shape
+        )

@@ -22,7 +22,7 @@ BANDS = 4
 ROUNDING = Fraction(1, 2**20)
 """What float32 may add to the result of a sigmoid or a tanh."""
 FLAT, FLAT_LEAD = 4, Fraction(1, 1000)
-"""Within +-FLAT, a lead of FLAT_LEAD survives a float32 sigmoid or tanh. Beyond, outputs may tie."""
+"""Within +-FLAT, a lead of FLAT_LEAD survives a float32 sigmoid or tanh. Beyond, they may tie."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Goal:
 
     @cached_property
     def table(self) -> NDArray[np.intp]:
-        """(cases, R): rows of `forms`, filled up with row 0, which always holds. Row 1 never does."""
+        """(cases, R): rows of `forms`, padded with row 0, which always holds. Row 1 never does."""
         numbers, longest = itertools.count(2), max([1, *map(len, self.cases)])
         rows = [[next(numbers) for _ in case] + [0] * (longest - len(case)) for case in self.cases]
         return np.array(rows or [[1]])
@@ -67,7 +67,8 @@ class Goal:
     def fails(self, y: Array) -> NDArray[np.bool_]:
         values = y @ self.forms[0].T + self.forms[1]
         strict = np.array([False, False, *(atom.strict for atom in self.atoms)])
-        return np.asarray(np.where(strict, values < 0, values <= 0)[:, self.table].all(2).any(1))
+        holding: Any = np.where(strict, values < 0, values <= 0)[:, self.table]
+        return np.asarray(holding.all(2).any(1))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,14 @@
-"""`infer_rules`: mine candidates, prove what can be proved, and measure the best on held-out rows."""
+"""`infer_rules`: mine candidates, prove what can be, and measure the best on held-out rows."""
 
 import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from layerproof.errors import QueryError
-from layerproof.parallel import cores
+from layerproof.parallel import cores, one_blas_thread
 from layerproof.rules._file import Record
 from layerproof.rules._gather import Gathered, gather
 from layerproof.rules._goal import JUDGED
@@ -38,7 +36,11 @@ def infer_rules(model: Any, data: Any = None, **options: Any) -> Rules:
     `model` is a `Network`, a torch module or a path. The options are those of `InferOptions`.
     Interrupted after the data is read, it returns what it has, with a note.
     """
-    chosen = InferOptions.of(**options)
+    with one_blas_thread():
+        return _infer(model, data, InferOptions.of(**options))
+
+
+def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
     deadline, random = time.monotonic() + chosen.budget, np.random.default_rng(chosen.seed)
     gathered = gather(model, data, chosen, random)
     subject, notes = gathered.subject, gathered.notes
@@ -49,6 +51,7 @@ def infer_rules(model: Any, data: Any = None, **options: Any) -> Rules:
     notes += [] if any(map(np.any, having.values())) else ["No row has the conclusion."]
     kinds = (chosen.tree,) if chosen.tree else _trees(table, subject.setup.layer)
     found: list[Candidate] = []
+    deadline = max(deadline, time.monotonic() + chosen.budget / 2)
     try:
         if prover is None:
             precision = {c: chosen.precision or _precision(c, rows) for c, rows in having.items()}
@@ -56,16 +59,16 @@ def infer_rules(model: Any, data: Any = None, **options: Any) -> Rules:
                 found += fresh
         else:
             workers = chosen.workers or cores()
-            task = Task(prover, table, having, chosen.max_rules, workers, random, chosen.progress, found)
-            # The matrices are small, and threads would only wait for each other.
-            with threadpool_limits(1, "blas"), torch.no_grad():
-                search(task, kinds, chosen.precision or 1.0, deadline)
+            task = Task(
+                prover, table, having, chosen.max_rules, workers, random, chosen.progress, found
+            )
+            search(task, kinds, chosen.precision or 1.0, deadline)
     except KeyboardInterrupt:
         notes.append("Interrupted: these are the rules that had been found by then.")
     record = Record(
         model=subject.setup,
         region=gathered.region,
-        margin=prover and prover.margin,
+        margin=prover.margin if prover else None,
         canary=canary(subject, gathered.region) if prover else (),
         columns=gathered.columns,
         classes=gathered.classes,

@@ -5,15 +5,19 @@ rules whose bounds on it allow each level. Only where all tables agree is a rule
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from layerproof.rules._rule import Array, Conditions, Inequalities
 
 WORD, LEVELS, SIEVES = 64, 64, 16
 DIRECT = 2
 """The first rules usually take most rows, and are tested on all of them."""
+FEW = 3000
+"""Tests of a condition on a row that cost as much as taking up one rule. Below, all are made."""
 
 
 class Matcher:
@@ -23,6 +27,17 @@ class Matcher:
         """Those that the rules read, and so the columns of what is matched."""
         systems = [Inequalities.of(conditions) for conditions in rules]
         self._rules = [s._replace(neurons=self.neurons.searchsorted(s.neurons)) for s in systems]
+        counts = [max(1, len(rule.ceiling)) for rule in self._rules]
+        self._starts, self._ceiling = np.cumsum([0, *counts]), np.zeros((sum(counts), 1))
+        entries: list[Any] = [np.zeros((3, 0))]
+        for start, (neurons, matrix, ceiling) in zip(self._starts, self._rules, strict=False):
+            rows, columns = matrix.nonzero()
+            entries.append([matrix[rows, columns], start + rows, neurons[columns]])
+            self._ceiling[start : start + len(ceiling), 0] = ceiling
+        weights, *places = np.hstack(entries)
+        self._matrix = sparse.csr_array(
+            (weights, np.array(places, np.intp)), (sum(counts), len(used))
+        )
         self._words = [
             _Word(start, self._rules[start : start + WORD], len(used))
             for start in range(DIRECT, len(rules), WORD)
@@ -30,6 +45,10 @@ class Matcher:
 
     def __call__(self, values: Array) -> NDArray[np.intp]:
         """Each row's rule, or -1. Values must be finite."""
+        if 0 < len(values) * len(self._ceiling) <= FEW * len(self._rules):
+            broken = self._matrix @ values.T > self._ceiling
+            met = ~np.logical_or.reduceat(broken, self._starts[:-1])
+            return np.where(met.any(0), met.argmax(0), -1)
         found, rows = np.full(len(values), -1), np.arange(len(values))
         for number, rule in enumerate(self._rules[:DIRECT]):
             met = _meet(rule, values)
@@ -50,8 +69,13 @@ class Matcher:
                 found[rows[live[met]]], bits[met] = number, 0
                 if len(met) == len(bits):
                     break
-            if (left := found[rows] < 0).sum() < 0.8 * len(rows) or word is not self._words[-1]:
-                rows, values, columns = rows[left], values.compress(left, 0), columns.compress(left, 1)
+            if word is not self._words[-1]:
+                left = found[rows] < 0
+                rows, values, columns = (
+                    rows[left],
+                    values.compress(left, 0),
+                    columns.compress(left, 1),
+                )
         return found
 
 

@@ -60,14 +60,14 @@ def open_subject(
     network, obstacle = _import(source, run)
     if network is None and run is None:
         raise ModelError(obstacle)
-    shape = run.form.shape if run else network and network.input_shape
+    shape = run.form.shape if run else network.input_shape if network else None
     if run and (run.form.integers or (source.model and source.model.takes_text)):
         shape = None
     if layer is None and shape is not None and math.prod(shape) <= FEW_FEATURES:
         layer = "input"
     if layer == "input" and shape is None:
         raise DataError("rules over the inputs need inputs that are arrays of real numbers")
-    number = network and _number(network, layer, run)
+    number = _number(network, layer, run) if network else None
     fields: dict[str, Any] = {"provable": number is not None, "layer": number or "input"}
     if network is not None and number is not None:
         relu = network.layers[network.source_of(number) - 1] if number else None
@@ -89,7 +89,9 @@ def open_subject(
         fingerprint=source.fingerprint(),
         input_shape=shape,
         outputs=run.outputs if run else network.output.size if network else 0,
-        squashed=network.ending == "sigmoid" if network else bool(head and (head.undo or head.layer)),
+        squashed=network.ending == "sigmoid"
+        if network
+        else bool(head and (head.undo or head.layer)),
         names=feeding.names(),
         form=run.form if run else _form(shape or (), example, feeding.preprocessing),
         fed=run is not None,
@@ -139,7 +141,7 @@ def _import(source: Source, run: _Run | None) -> tuple[Network | None, str]:
     if run and run.form.integers:
         return None, "it takes integers"
     try:
-        return source.imported(run and run.form.shape), ""
+        return source.imported(run.form.shape if run else None), ""
     except ModelError as error:
         return None, str(error)
 

@@ -24,7 +24,7 @@ class InferOptions(Feeding):
     """Instead of data, this many inputs drawn uniformly from the region."""
     max_rules: int = 20
     budget: float = 60.0
-    """Seconds, the reading of the data included."""
+    """Seconds. Reading the data counts, up to half of them."""
     prove: bool = True
     precision: float | None = None
     """What a rule that is not proved must reach on the rows that select it."""

@@ -56,13 +56,17 @@ class Prover:
         return self.bare.after(self.subject.depth) if self.subject.depth else None
 
     @cached_property
-    def reach(self) -> Array:
-        """(2, width): bounds on a hidden layer's values over the region."""
+    def box(self) -> Array:
+        """(2, inputs): encloses the region, as the network takes its inputs."""
         ends = self.subject.schema.to_network(self.region.ends)
         means = abs(self.subject.schema.to_network(0 * ends))
         rounding = 2.0**-48 * (abs(ends) + means)
-        box = ends[0] - rounding[0], ends[1] + rounding[1]
-        return neuron_bounds(self.bare, *box)[self.subject.depth]
+        return np.stack([ends[0] - rounding[0], ends[1] + rounding[1]])
+
+    @cached_property
+    def reach(self) -> Array:
+        """(2, width): bounds on a hidden layer's values over the region."""
+        return neuron_bounds(self.bare, *self.box)[self.subject.depth]
 
     @cached_property
     def inside(self) -> Query:
@@ -77,7 +81,9 @@ class Prover:
     def premise(self, conditions: Iterable[Condition]) -> Query:
         """On the whole network."""
         layer, schema = self.subject.setup.layer, self.subject.schema
-        values = inputs(self.bare, schema) if layer == "input" else after_relu(self.bare, int(layer))
+        values = (
+            inputs(self.bare, schema) if layer == "input" else after_relu(self.bare, int(layer))
+        )
         return all_of(conditions, values)
 
     def on_tail(self, conditions: Conditions, conclusion: Conclusion, seconds: float) -> Result:
@@ -132,7 +138,9 @@ class Prover:
     def refutation(self, conditions: Conditions, conclusion: Conclusion, x: Array) -> Finding:
         schema, depth = self.subject.schema, self.subject.depth
         values = self.bare.sources(schema.to_network(x[None]))[depth] if depth else x[None]
-        matches = within(x[None], self.region.ends, schema) & Inequalities.of(conditions).hold(values)
+        matches = within(x[None], self.region.ends, schema) & Inequalities.of(conditions).hold(
+            values
+        )
         if matches[0] and self.breaks(conclusion, x):
             return Finding("refuted", tuple(x.tolist()))
         return Finding("unknown")

@@ -53,6 +53,9 @@ class Region:
 
 
 def within(x: Array, ends: Array, schema: Schema) -> NDArray[np.bool_]:
+    plain = not schema.one_hot and all(feature.type == "real" for feature in schema.inputs)
+    if plain and x.size and ends[0].max() <= float(x.min()) and float(x.max()) <= ends[1].min():
+        return np.ones(len(x), bool)
     inside = (x >= ends[0]) & (x <= ends[1])
     if whole := whole_inputs(schema):
         inside[:, whole] &= x[:, whole] == x[:, whole].round()
@@ -97,7 +100,7 @@ def known_ends(given: Any, network: Network, schema: Schema) -> NDArray[np.float
     ends = np.stack([np.maximum(ends[0], limits[0]), np.minimum(ends[1], limits[1])])
     whole = whole_inputs(schema)
     ends[0, whole], ends[1, whole] = np.ceil(ends[0, whole]), np.floor(ends[1, whole])
-    for at in np.flatnonzero(ends[0] > ends[1]):
+    for at in np.flatnonzero(ends[0] > ends[1]).tolist():
         raise QueryError(
             f"the region leaves no value for {input_name(schema, at)}; check its bounds against "
             "the range in the schema or the network's header"
@@ -108,7 +111,7 @@ def known_ends(given: Any, network: Network, schema: Schema) -> NDArray[np.float
 def complete(known: Array, seen: Array | None, schema: Schema) -> Region:
     """Open sides are those of the range `seen`, rounded outward."""
     ends, whole = known.copy(), set(whole_inputs(schema))
-    for at in np.flatnonzero(np.isinf(ends).any(0)):
+    for at in np.flatnonzero(np.isinf(ends).any(0)).tolist():
         if seen is None:
             raise QueryError(
                 f"nothing bounds {input_name(schema, at)}; give --region, or a range in the schema"
@@ -163,16 +166,18 @@ def _stated(given: Any, network: Network, schema: Schema) -> NDArray[np.float64]
 def _from_query(given: Any, network: Network, schema: Schema) -> NDArray[np.float64]:
     """Without the scaling, an expression's box comes out in the user's own numbers."""
     network = replace(network, input_range=None, ending=None)
-    names = Schema(*(tuple(Feature(f.name) for f in fs) for fs in (schema.inputs, schema.outputs)))
+    own, theirs = (tuple(Feature(f.name) for f in fs) for fs in (schema.inputs, schema.outputs))
+    names = Schema(own, theirs)
     query = given if isinstance(given, Query) else as_query(given, network, names)
     scaled = isinstance(given, Query) or bool(query.declarations)
-    found = boxes_of(query & inputs(network).between(-OPEN, OPEN), network)
+    found, others = boxes_of(query & inputs(network).between(-OPEN, OPEN), network)
     if not found:
         raise QueryError("the region is empty; check its bounds")
-    if len(found) > 1 or found[0][1]:
+    if len(found) > 1 or others - {"output"}:
         raise QueryError("a region is one box: a range for each input, joined by `and`")
-    ends = np.array([found[0][0].lower, found[0][0].upper])
-    ends = np.where(abs(ends) < OPEN / 2, ends, np.copysign(np.inf, ends))
+    if others and not query.declarations:  # A property file's outputs are its own business.
+        raise QueryError("a region only bounds inputs; a condition on the outputs goes in --post")
+    ends = np.where(abs(found[0]) < OPEN / 2, found[0], np.copysign(np.inf, found[0]))
     ends = schema.from_network("input", ends) if scaled else ends
     # The box encloses the decimals that were written, and this gets them back.
     return np.array([[float(f"{end:.14g}") for end in side] for side in ends])

@@ -3,31 +3,47 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from layerproof.data import Columns, Progress, Raw, as_raw, blaming, count_rows, no_progress, take
+from layerproof.data import (
+    Columns,
+    Progress,
+    Raw,
+    as_raw,
+    blaming,
+    count_rows,
+    is_frame,
+    no_progress,
+    take,
+)
 from layerproof.errors import LayerproofError, ModelError, StoreError
+from layerproof.parallel import one_blas_thread
 from layerproof.rules import _file
+from layerproof.rules._attack import Adversarial, attack
+from layerproof.rules._distill import Distilled
 from layerproof.rules._file import Record
 from layerproof.rules._matcher import Matcher
 from layerproof.rules._measure import IN_USE
+from layerproof.rules._recheck import recheck
 from layerproof.rules._region import Region, within
 from layerproof.rules._rule import Conclusion, Rule
-from layerproof.rules._subject import Source, Subject
+from layerproof.rules._subject import Reading, Source, Subject
 from layerproof.rules._table import batch_size, batches, open_rows
 from layerproof.rules._text import precondition
+from layerproof.rules._vnnlib import write_queries
 from layerproof.store import csv_rows
 from layerproof.usercode import Function, function_name, resolve_function
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from layerproof.rules._attack import Adversarial
-    from layerproof.rules._distill import Distilled
+FEW_ROWS = 16
+"""Up to here numpy uses one thread by itself."""
 
 
 class Rules(Sequence[Rule]):
@@ -38,7 +54,11 @@ class Rules(Sequence[Rule]):
 
     @staticmethod
     def load(
-        path: str | os.PathLike[str], model: Any, *, weights: Any = None, transform: Function | None = None
+        path: str | os.PathLike[str],
+        model: Any,
+        *,
+        weights: Any = None,
+        transform: Function | None = None,
     ) -> "Rules":
         """Refuses any model but the one that the rules were inferred from."""
         record, source = _file.read(path), Source.of(model, weights)
@@ -91,9 +111,9 @@ class Rules(Sequence[Rule]):
     def match(self, x: Any) -> NDArray[np.intp]:
         """For each input the number of the first rule that it meets, or -1.
 
-        Inputs outside the region or not finite meet none, and refuted or empty rules are passed over.
+        Inputs outside the region or not finite meet none. Refuted and empty rules are passed over.
         """
-        if isinstance(x, str | os.PathLike) or not isinstance(x, tuple | dict | list) and not hasattr(x, "ndim") or hasattr(x, "columns"):
+        if is_frame(x) or not (isinstance(x, dict) or hasattr(x, "ndim")):
             return np.concatenate([found for _, found in self._match_rows(x, None, no_progress)])
         raw, size = as_raw(x), batch_size(self.subject)
         if (count := count_rows(raw)) <= size:
@@ -102,9 +122,13 @@ class Rules(Sequence[Rule]):
         return np.concatenate(list(map(self._match, parts)))
 
     def write_matches(
-        self, data: Any, path: str | os.PathLike[str], columns: Columns | None = None, progress: Progress = no_progress
+        self,
+        data: Any,
+        path: str | os.PathLike[str],
+        columns: Columns | None = None,
+        progress: Progress = no_progress,
     ) -> Counter[str]:
-        """As id,rule,status,conclusion in input order. Returns the count of each status, or of ""."""
+        """As id,rule,status,conclusion in input order. Counts the rows by status, "" for none."""
         cells = [*([at, rule.status, rule.conclusion] for at, rule in enumerate(self)), [""] * 3]
         counts: Counter[str] = Counter()
         with csv_rows(path) as write:
@@ -115,29 +139,32 @@ class Rules(Sequence[Rule]):
                     counts[str(cells[at][1])] += 1
         return counts
 
-    def prove(self, timeout: float = 60.0, workers: int | None = None, progress: Progress = no_progress) -> "Rules":
+    def prove(
+        self, timeout: float = 60.0, workers: int | None = None, progress: Progress = no_progress
+    ) -> "Rules":
         """The same rules, each decided again from scratch within `timeout` seconds."""
-        from layerproof.rules._recheck import recheck
+        with one_blas_thread():
+            return Rules(
+                self.subject, recheck(self.subject, self.record, timeout, workers, progress)
+            )
 
-        return Rules(self.subject, recheck(self.subject, self.record, timeout, workers, progress))
-
-    def attack(self, x: Any = None, epsilon: float | None = None, **options: Any) -> "list[Adversarial]":
+    def attack(
+        self, x: Any = None, epsilon: float | None = None, **options: Any
+    ) -> list[Adversarial]:
         """Adversarial examples, sought from the rules' counterexamples and beyond their edges."""
-        from layerproof.rules._attack import attack
+        with one_blas_thread():
+            return attack(self, x, epsilon, **options)
 
-        return attack(self, x, epsilon, **options)
-
-    def distill(self, likely: bool = False) -> "Distilled":
+    def distill(self, likely: bool = False) -> Distilled:
         """A classifier that stops at the layer when a proved rule matches, or also a likely one."""
-        from layerproof.rules._distill import Distilled
-
         return Distilled(self.only("proved", *["likely"] * likely))
 
-    def to_vnnlib(self, number: int) -> str:
-        """A VNN-LIB 2.0 query that is unsat if this rule holds."""
-        from layerproof.rules._vnnlib import as_vnnlib
+    def save_vnnlib(self, folder: str | os.PathLike[str], tail: bool = False) -> None:
+        """A VNN-LIB 2.0 query for each rule, which is unsat if the rule holds, and their network.
 
-        return as_vnnlib(self.subject, self.record, number)
+        With `tail` that is only what follows the rules' layer, which is far quicker to check.
+        """
+        write_queries(self.subject, self.record, folder, tail)
 
     def to_frame(self) -> "pyarrow.Table":
         """One row for each rule. `.to_pandas()` and `polars.from_arrow` convert it."""
@@ -158,7 +185,9 @@ class Rules(Sequence[Rule]):
         return self.subject.outputs.show(conclusion)
 
     def precondition_text(self, rule: Rule) -> str:
-        return " and ".join(precondition(rule.conditions, self.layer, self.subject.schema)) or "true"
+        return (
+            " and ".join(precondition(rule.conditions, self.layer, self.subject.schema)) or "true"
+        )
 
     def region_text(self) -> list[str]:
         return self.region.describe(self.subject.schema) if self.region else []
@@ -183,8 +212,14 @@ class Rules(Sequence[Rule]):
         return Matcher([self[at].conditions for at in numbers]), np.array([*numbers, -1])
 
     def _match(self, raw: Raw) -> NDArray[np.intp]:
+        with one_blas_thread() if count_rows(raw) > FEW_ROWS else nullcontext():
+            return self.match_reading(
+                self.subject.read(raw, self.matcher[0].neurons, outputs=False)
+            )
+
+    def match_reading(self, reading: Reading) -> NDArray[np.intp]:
+        """For values of the matcher's neurons."""
         matcher, numbers = self.matcher
-        reading = self.subject.read(raw, matcher.neurons, outputs=False)
         usable = reading.finite
         if self.region is not None and reading.x is not None:
             usable = usable & within(reading.x, self.region.ends, self.subject.schema)
@@ -194,7 +229,9 @@ class Rules(Sequence[Rule]):
         found[usable] = numbers[matcher(reading.values[usable])]
         return found
 
-    def _match_rows(self, data: Any, columns: Columns | None, progress: Progress) -> Iterator[tuple[list[str], NDArray[np.intp]]]:
+    def _match_rows(
+        self, data: Any, columns: Columns | None, progress: Progress
+    ) -> Iterator[tuple[list[str], NDArray[np.intp]]]:
         dataset = open_rows(data, columns, self.subject.schema, self.record.columns)
         for batch in batches(dataset, self.subject, "Matching", progress):
             found = np.full(len(batch.ids), -1)
@@ -213,7 +250,9 @@ class Rules(Sequence[Rule]):
             raise StoreError("its region is for other inputs")
         if subject.setup.provable and not subject.by_model:
             network = subject.network
-            width = network.layers[subject.depth - 1].pre.size if subject.depth else network.input_size
+            width = (
+                network.layers[subject.depth - 1].pre.size if subject.depth else network.input_size
+            )
             if width != subject.setup.width:
                 raise StoreError(f"its layer has {width} neurons")
         stored = np.array(self.record.canary)

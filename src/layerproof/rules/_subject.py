@@ -138,6 +138,12 @@ class Subject:
         slow = self.setup.tap is not None or not self.setup.provable
         return slow and self.source.model is not None
 
+    @property
+    def is_picture(self) -> bool:
+        """Pixels share one range, since a corner that was always black need not stay so."""
+        axes = sum(size > 1 for size in self.setup.input_shape or ())
+        return axes > 1 or self.setup.form.images is not None
+
     def prepare(self, raw: Raw) -> tuple[Any, Array | None, NDArray[np.bool_] | bool]:
         """What the model takes, the same flat in the user's units, and which rows are finite."""
         setup, model, taint = self.setup, self.source.model, None
@@ -172,7 +178,11 @@ class Subject:
             found, y = self._compute(inputs.flatten(1).numpy(force=True), neurons, outputs)
             values = found if values is None else values
         with np.errstate(all="ignore"):
-            total = sum(part @ np.ones(part.shape[1]) for part in (x, values, y) if part is not None)
+            total = sum(
+                part @ np.ones(part.shape[1], part.dtype)
+                for part in (x, values, y)
+                if part is not None
+            )
         return Reading(x, values, y, np.isfinite(total) & finite)
 
     def run(self, x: Array) -> Array:
@@ -181,7 +191,23 @@ class Subject:
         if not self.by_model:
             return self.network(x)
         inputs = torch.from_numpy(x).reshape(len(x), *self.setup.input_shape or ())
-        return np.asarray(self._tap(None)(inputs)[0].reshape(len(x), -1).double().numpy(force=True))
+        return self.scores(inputs).reshape(len(x), -1).double().numpy(force=True)
+
+    def scores(self, inputs: Any) -> Tensor:
+        """A plain pass of the `Model`."""
+        return self._plain(inputs)[0]
+
+    def check_width(self, width: int) -> None:
+        if width != self.setup.width:
+            raise DataError(
+                f"layer {self.setup.layer!r} has {width} values for these inputs, and the rules "
+                f"expect {self.setup.width}; give inputs of one size, or see --resize"
+            )
+
+    @cached_property
+    def _plain(self) -> Callable[[Any], tuple[Tensor, list[Tensor]]]:
+        assert self.source.model is not None
+        return self.source.model.tap([], [])
 
     def _compute(
         self, x: Array, neurons: NDArray[np.intp] | None, outputs: bool
@@ -211,11 +237,7 @@ class Subject:
             else:
                 own = activations.movedim((0, 1), (layer.batch_axis, layer.channel_axis))
                 flat = own.movedim(layer.batch_axis, 0).flatten(1)
-            if flat.shape[1] != self.setup.width:
-                raise DataError(
-                    f"layer {layer.name!r} has {flat.shape[1]} values for these inputs, and the "
-                    f"rules expect {self.setup.width}; give inputs of one size, or see --resize"
-                )
+            self.check_width(flat.shape[1])
             chosen = flat.clone() if neurons is None else flat[:, torch.from_numpy(neurons)]
             return chosen.to(torch.promote_types(chosen.dtype, torch.float32))
 
@@ -236,7 +258,8 @@ def flattened(raw: Raw, shape: tuple[int, ...], name: str) -> Array:
         raise DataError(
             f"{name} takes inputs of shape {shape}, but these have {tuple(raw.shape[1:])}{hint}"
         )
-    return raw.reshape(len(raw), size).double().numpy(force=True)
+    flat = raw.reshape(len(raw), size)
+    return (flat if flat.dtype == torch.float32 else flat.double()).numpy(force=True)
 
 
 def _digest(network: Network) -> str:

@@ -19,7 +19,10 @@ class Surface:
 
     def __init__(self, network: Network, goal: Goal, dtype: DTypeLike = np.float64) -> None:
         weights, offsets = goal.forms
-        affines = [*(layer.pre for layer in network.layers), network.output.mapped(weights, offsets)]
+        affines = [
+            *(layer.pre for layer in network.layers),
+            network.output.mapped(weights, offsets),
+        ]
         self._terms = [{k: m.astype(dtype) for k, m in a.terms.items()} for a in affines]
         self._biases = [affine.bias.astype(dtype) for affine in affines]
         self._table, self._dtype = goal.table, dtype

@@ -100,12 +100,12 @@ def tabulate(
             continue
         with blaming(stream.dataset.name):
             reading = subject.read(batch.inputs, neurons)
-        labels = classes and readable_labels(batch, classes, stream.dataset.name).numpy()
+        labels = readable_labels(batch, classes, stream.dataset.name).numpy() if classes else None
         x, usable = reading.x, reading.finite
         usable = usable if x is None else usable & keep(x)
         dropped -= int(usable.sum())
         if x is not None and usable.any():
-            seen = np.vstack([x[usable], *([] if ends is None else [ends])])
+            seen = np.vstack([x[usable], *([] if ends is None else [ends])], dtype=np.float64)
             ends = np.stack([seen.min(0), seen.max(0)])
         assert reading.y is not None
         columns = np.arange(subject.setup.width) if neurons is None else neurons

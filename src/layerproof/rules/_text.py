@@ -9,7 +9,9 @@ from layerproof.rules._rule import Condition, Conditions, shortest
 
 def precondition(conditions: Conditions, layer: int | str, schema: Schema) -> list[str]:
     """Its parts, all of which must hold. Two bounds on the same sum are written as one range."""
-    name: Callable[[int], str] = (lambda at: input_name(schema, at)) if layer == "input" else "n{}".format
+    name: Callable[[int], str] = (
+        (lambda at: input_name(schema, at)) if layer == "input" else "n{}".format
+    )
     groups: dict[str, list[Condition]] = {}
     for condition in conditions:
         groups.setdefault(condition.left(name), []).append(condition)

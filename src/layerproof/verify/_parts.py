@@ -32,13 +32,11 @@ def neuron_bounds(
     return [ends[:, span].clip(0) if at else ends[:, span] for at, span in enumerate(problem.spans)]
 
 
-def boxes_of(query: Query, network: Network) -> list[tuple[Box, bool]]:
-    """Boxes that cover a query's inputs, and whether it puts any other constraint on inputs."""
-    found: dict[Box, bool] = {}
-    for case in expand(query, network).cases:
-        tied = any(v.kind != "output" for atom in case.atoms for v in atom.coefficients)
-        found[case.box] = found.get(case.box, False) or tied
-    return list(found.items())
+def boxes_of(query: Query, network: Network) -> tuple[list[NDArray[np.float64]], set[str]]:
+    """Boxes (2, inputs) that cover a query, and the kinds of variable in its other constraints."""
+    cases = expand(query, network).cases
+    boxes = [np.array([box.lower, box.upper]) for box in dict.fromkeys(case.box for case in cases)]
+    return boxes, {v.kind for case in cases for atom in case.atoms for v in atom.coefficients}
 
 
 def output_cases(query: Query, ending: str | None, room: Fraction) -> list[list[Atom]]:

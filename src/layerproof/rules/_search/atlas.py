@@ -13,9 +13,9 @@ from layerproof.rules._rule import Array, Conclusion
 from layerproof.rules._search.task import in_parallel
 from layerproof.verify import inputs
 
-PIECE_SECONDS, PATIENCE = 0.5, 6
-"""What a piece should take, and how many times that it may."""
-MAX_PIECES, RETRY_PIECES = 256, 8
+PIECE_SECONDS, PATIENCE = 0.4, 6.0
+"""What a piece should take, and the most seconds that it may."""
+MAX_PIECES, RETRY_PIECES, PROBES = 256, 8, 4
 SMALL_SHARE = 0.05
 """A proved part of a box that is smaller is not worth cutting out."""
 
@@ -31,35 +31,41 @@ class Outcome:
 
 
 class Atlas:
-    """The boxes (2, inputs) in which one conclusion is proved. They are closed, so they may touch."""
+    """The closed boxes (2, inputs) in which one conclusion is proved."""
 
     def __init__(self, prover: Prover, conclusion: Conclusion, workers: int) -> None:
         self._prover, self._conclusion, self._workers = prover, conclusion, workers
         self._proved = np.zeros((0, *prover.region.ends.shape))
         self._scale = np.ptp(prover.region.ends, axis=0).clip(1e-300)
-        self.rate = 0.0
-        """Seconds that the whole region would take, going by the latest pieces."""
+        self._spent = np.zeros(2)
+        """Seconds and volume, of the latest pieces mostly."""
+        self._rate = 0.0
+        """Seconds that the whole region would take."""
 
     def prove(self, box: Array, deadline: float, retries: float) -> Outcome:
         """Ends at the first witness. A piece that times out is cut up and tried `retries` times."""
         outcome = Outcome()
+        if not self._rate:
+            self._probe(box, deadline)
         waiting = [(piece, 0) for part in self.missing(box) for piece in self._pieces(part)]
         while waiting and not (outcome.witnesses or outcome.hard):
             jobs, waiting, unanswered = waiting, [], len(waiting)
+            # Where all is quick, starting workers would take longer than the work.
+            quick = self._rate * sum(self._volume(piece) for piece, _ in jobs) < PIECE_SECONDS / 4
             for at, (status, witness, seconds) in in_parallel(
-                lambda job: self._decide(job[0], deadline), jobs, self._workers, deadline
+                lambda job: self._decide(job[0], min(deadline, time.monotonic() + PATIENCE)),
+                jobs,
+                1 if quick else self._workers,
+                deadline,
             ):
                 (piece, tries), unanswered = jobs[at], unanswered - 1
-                if (volume := self.volume(piece)) and seconds > PIECE_SECONDS / 4:
-                    self.rate += (seconds / volume - self.rate) * min(seconds / PIECE_SECONDS, 1) / 4
-                if status == "unsat":
-                    self._proved = np.concatenate([self._proved, piece[None]])
-                elif witness is not None:
+                self._note(piece, status, seconds)
+                if witness is not None:
                     outcome.witnesses.append(witness)
                     break
-                elif status == "timed-out" and (tries < retries or len(jobs) == 1 > tries):
-                    waiting += [(part, tries + (len(jobs) > 1)) for part in self._cut(piece, RETRY_PIECES)]
-                else:
+                if status == "timed-out" and tries < retries:
+                    waiting += [(part, tries + 1) for part in self._cut(piece, RETRY_PIECES)]
+                elif status != "unsat":
                     outcome.hard.append(piece)
             if unanswered or time.monotonic() > deadline:
                 return Outcome(False, outcome.witnesses)
@@ -69,14 +75,16 @@ class Atlas:
             self._proved = np.concatenate([self._proved[~inner], box[None]])
         return outcome
 
-    def missing(self, box: Array, proved: Array | None = None) -> Iterator[Array]:
+    def missing(
+        self, box: Array, proved: Array | None = None, least: float = SMALL_SHARE
+    ) -> Iterator[Array]:
         """Boxes that cover what is not yet proved of this one."""
         proved = self._proved if proved is None else proved
         lower, upper = np.maximum(proved[:, 0], box[0]), np.minimum(proved[:, 1], box[1])
         widths = box[1] - box[0]
         shares = np.where(widths > 0, (upper - lower).clip(0) / widths.clip(1e-300), lower <= upper)
         overlaps: NDArray[np.float64] = shares.prod(1)
-        if overlaps.sum() < SMALL_SHARE:
+        if overlaps.sum() <= least:
             yield box
             return
         best, rest, proved = overlaps.argmax(), box.copy(), proved[overlaps > 0]
@@ -85,14 +93,14 @@ class Atlas:
                 if face != rest[side, at]:
                     slab = rest.copy()
                     slab[1 - side, at] = rest[side, at] = face
-                    yield from self.missing(slab, proved)
+                    yield from self.missing(slab, proved, least)
 
-    def volume(self, box: Array) -> float:
+    def _volume(self, box: Array) -> float:
         """As a share of the region's."""
         return float(((box[1] - box[0]) / self._scale)[self._scale > 1e-300].prod())
 
     def _pieces(self, box: Array) -> list[Array]:
-        return self._cut(box, min(self.rate * self.volume(box) / PIECE_SECONDS, MAX_PIECES))
+        return self._cut(box, min(self._rate * self._volume(box) / PIECE_SECONDS, MAX_PIECES))
 
     def _cut(self, box: Array, count: float) -> list[Array]:
         boxes = [box]
@@ -103,9 +111,27 @@ class Atlas:
                 below[1, at] = above[0, at] = below[:, at].mean()
         return boxes
 
+    def _probe(self, box: Array, deadline: float) -> None:
+        """Learn the rate from ever smaller boxes at the centre, until one is quick."""
+        for _ in range(PROBES):
+            status, _, seconds = self._decide(box, min(deadline, time.monotonic() + PIECE_SECONDS))
+            self._spent[:] = 0
+            self._note(box, status, seconds)
+            if status != "timed-out" or time.monotonic() > deadline:
+                return
+            share = (1 - 16 ** (-1 / max(int(np.count_nonzero(box[1] - box[0])), 1))) / 2
+            box = box + share * (box[::-1] - box)
+
+    def _note(self, piece: Array, status: str, seconds: float) -> None:
+        if status == "unsat":
+            self._proved = np.concatenate([self._proved, piece[None]])
+        if status != "sat":
+            self._spent = 0.97 * self._spent + [seconds, self._volume(piece)]
+            self._rate = self._spent[0] / max(self._spent[1], 1e-300)
+
     def _decide(self, piece: Array, deadline: float) -> tuple[str, Array | None, float]:
         prover = self._prover
         premise = inputs(prover.bare, prover.subject.schema).between(*piece)
-        seconds = min(PATIENCE * PIECE_SECONDS if self.rate else PIECE_SECONDS, deadline - time.monotonic())
-        result = prover.on_network(premise, self._conclusion, seconds)
-        return result.status, result.witness and prover.in_units(result), result.stats.seconds
+        result = prover.on_network(premise, self._conclusion, deadline - time.monotonic())
+        witness = None if result.witness is None else prover.in_units(result)
+        return result.status, witness, result.stats.seconds

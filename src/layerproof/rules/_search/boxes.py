@@ -1,7 +1,7 @@
-"""Cover the inputs with proved boxes: plan one, attack it, prove it, and plan around what is hit."""
+"""Cover the inputs with proved boxes: plan one, attack it, prove it, and plan around failures."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from layerproof.rules._region import sample, snapped
 from layerproof.rules._rule import Array, Conclusion
 from layerproof.rules._search.atlas import Atlas
-from layerproof.rules._search.cover import as_bits, as_mask, covered_by
+from layerproof.rules._search.cover import Candidate, as_bits, as_mask, covered_by
 from layerproof.rules._search.grid import Faces, Grid, Marks, Planner
 from layerproof.rules._search.task import Task
 from layerproof.rules._surface import Surface
@@ -20,7 +20,10 @@ SEEDS, SEED_TRIES, TRIES = 12, 25, 150
 SAMPLES, DESCENTS, STEPS, KEPT = 8000, 384, 25, 200
 """Of one attack: its samples, how many descend and how far, and the most obstacles that it adds."""
 MAX_REPLANS = 400
-SLACK = 0.0
+REVISIONS, WORTH_REVISING, REVISION_POINTS = 4, 1.03, 10
+"""Passes over a full list, and the factor and the points by which a new box must be better."""
+OWED = 5
+"""The first rules of the rarer conclusions may take one part in this many of the time."""
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Boxes:
         self._task, self._prover, self._schema = task, task.prover, task.prover.subject.schema
         self._grid, self._x = Grid(task.prover.region, self._schema), task.table.values[:POINTS]
         self._points = Marks(self._grid)
+        self._faces: dict[Candidate, Faces] = {}
         self._points.add(self._x, self._x)
 
     def run(self, deadline: float) -> None:
@@ -55,26 +59,58 @@ class Boxes:
         owed = prospects[:-1] if len(prospects) <= task.max_rules else []
         for prospect in owed:
             now = time.monotonic()
-            self._add_rule(prospect, [prospect], now + (deadline - now) / (2 * len(prospects)))
+            self._add_rule(prospect, [prospect], now + (deadline - now) / (OWED * len(prospects)))
         while (count := len(task.proved())) < task.max_rules and time.monotonic() < deadline:
             task.progress("Proving rules", count, task.max_rules)
             best = max(prospects, key=lambda prospect: prospect.gain, default=None)
             if best is None or not best.gain:
                 return
             self._add_rule(best, prospects, deadline)
+        by_conclusion = {prospect.conclusion: prospect for prospect in prospects}
+        for _ in range(REVISIONS):
+            rules = task.proved()[::-1]
+            if not sum(self._revise(by_conclusion[r.conclusion], r, deadline) for r in rules):
+                return
+
+    def _revise(self, own: Prospect, rule: Candidate, deadline: float) -> bool:
+        """Replace a rule, if a box can be proved that adds more to the others."""
+        task = self._task
+        if time.monotonic() > deadline:
+            return False
+        others = covered_by(other for other in task.proved() if other is not rule)
+        own.wanted = as_bits(task.having[own.conclusion][:POINTS]) & ~others.get(own.conclusion, 0)
+        least = WORTH_REVISING * (rule.rows & own.wanted).bit_count() + REVISION_POINTS
+        own.gain, count = np.inf, len(task.found)
+        self._plan(own, self._faces[rule])
+        self._add_rule(own, [replace(own, gain=least)], deadline)
+        if len(task.found) > count:
+            task.found.remove(
+                min(
+                    rule,
+                    task.found[-1],
+                    key=lambda r: (r.rows & ~others.get(own.conclusion, 0)).bit_count(),
+                )
+            )
+        return rule not in task.found
 
     def _prospect(self, conclusion: Conclusion) -> Prospect:
         task, prover = self._task, self._prover
-        surface, having = Surface(prover.bare, prover.goal(conclusion), np.float32), task.having[conclusion]
+        surface, having = (
+            Surface(prover.bare, prover.goal(conclusion), np.float32),
+            task.having[conclusion],
+        )
         obstacles, atlas = Marks(self._grid), Atlas(prover, conclusion, task.workers)
         planner = Planner(self._grid, self._points, obstacles, task.random)
-        x = np.vstack([self._x, sample(prover.region.ends, self._schema, OBSTACLES, task.random, 0.3)])
+        x = np.vstack(
+            [self._x, sample(prover.region.ends, self._schema, OBSTACLES, task.random, 0.3)]
+        )
         excess = surface.excess(self._schema.to_network(x))
-        typical = np.median(excess[: len(self._x)][having[:POINTS]])
-        need = 2 * prover.margin + SLACK * max(typical, 0)
+        need = 2 * prover.margin
         failing = x[excess < need][:OBSTACLES]
         obstacles.add(failing, failing)
-        return Prospect(conclusion, surface, atlas, obstacles, planner, as_bits(having[:POINTS]), need)
+        return Prospect(
+            conclusion, surface, atlas, obstacles, planner, as_bits(having[:POINTS]), need
+        )
 
     def _add_rule(self, own: Prospect, rivals: list[Prospect], deadline: float) -> None:
         """Work on its best box, until that is proved or another conclusion's promises more."""
@@ -94,16 +130,31 @@ class Boxes:
                 for witness in outcome.witnesses:
                     own.obstacles.add(witness[None], witness[None])
                     self._attack(own, box, witness)
-                for piece in outcome.hard:
-                    inner = piece + np.array([[1e-6], [-1e-6]]) * (piece[1] - piece[0])
-                    own.obstacles.add(inner[:1], inner[1:])
+                if time.monotonic() > deadline:
+                    self._salvage(own, own.plan)
+                    return
+                own.obstacles.add_interiors(outcome.hard)
             self._plan(own, own.planner.repaired(own.plan, own.wanted))
         own.gain = 0
+
+    def _salvage(self, own: Prospect, faces: Faces) -> None:
+        """Out of time, settle for the best box within what is proved."""
+        unproved = Marks(self._grid)
+        unproved.add_interiors(own.atlas.missing(self._grid.box([0] * len(faces)), least=0))
+        planner = Planner(self._grid, self._points, unproved, self._task.random)
+        part = planner.repaired(faces, own.wanted)
+        if (
+            part
+            and planner.gain(part := planner.improved(part, own.wanted, SEED_TRIES), own.wanted)
+            and not any(True for _ in own.atlas.missing(self._grid.box(part), least=0))
+        ):
+            self._accept(own, part)
 
     def _accept(self, own: Prospect, faces: Faces) -> None:
         task = self._task
         task.found.append(task.candidate(self._grid.conditions(faces), own.conclusion))
-        own.wanted &= ~covered_by(task.proved())[own.conclusion]
+        self._faces[task.found[-1]] = faces
+        own.wanted &= ~task.found[-1].rows
         own.plan = None
 
     def _plan(self, own: Prospect, faces: Faces | None = None) -> None:
@@ -112,7 +163,11 @@ class Boxes:
         options = [] if faces is None else [planner.improved(faces, wanted, SEED_TRIES)]
         if not options or planner.gain(options[0], wanted) < 0.7 * own.gain:
             rows = np.flatnonzero(as_mask(wanted, len(self._x)))
-            excess = own.surface.excess(self._schema.to_network(self._x[rows := self._task.random.permutation(rows)[: 8 * SEEDS]]))
+            excess = own.surface.excess(
+                self._schema.to_network(
+                    self._x[rows := self._task.random.permutation(rows)[: 8 * SEEDS]]
+                )
+            )
             seeds = filter(None, map(planner.from_seed, self._x[rows[excess > own.need]]))
             options += [planner.improved(seed, wanted, SEED_TRIES) for seed in islice(seeds, SEEDS)]
             options.sort(key=lambda faces: -planner.gain(faces, wanted))
@@ -121,19 +176,23 @@ class Boxes:
         own.gain = 0 if own.plan is None else planner.gain(own.plan, wanted)
 
     def _attack(self, own: Prospect, box: Array, near: Array | None = None) -> bool:
-        """Add the failing points that sampling and descent find in a box, and tell if there are any."""
+        """Add the failing points that sampling and descent find in a box. Are there any?"""
         schema, random, surface = self._schema, self._task.random, own.surface
         box = box.clip(*self._prover.region.ends)
         if near is None:
             x = sample(box, schema, SAMPLES, random, 0.4)
         else:
-            x = near + (box[1] - box[0]) * random.normal(size=(SAMPLES, len(near))) * 0.2 ** random.uniform(1, 4, (SAMPLES, 1))
+            x = near + (box[1] - box[0]) * random.normal(
+                size=(SAMPLES, len(near))
+            ) * 0.2 ** random.uniform(1, 4, (SAMPLES, 1))
             x = snapped(x, box, schema)
         excess = surface.excess(schema.to_network(x))
         if (excess < own.need).sum() < KEPT // 10:
             starts = np.vstack([x[excess.argsort()[: DESCENTS // 2]], x[: DESCENTS // 2]])
             ends = surface.descend(schema.to_network(starts), schema.to_network(box), STEPS, random)
-            x = np.vstack([x[excess < own.need], snapped(schema.from_network("input", ends), box, schema)])
+            x = np.vstack(
+                [x[excess < own.need], snapped(schema.from_network("input", ends), box, schema)]
+            )
             excess = surface.excess(schema.to_network(x))
         failing = x[excess < own.need][:KEPT]
         if len(failing):

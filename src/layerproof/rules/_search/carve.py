@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layerproof.rules._prover import Prover
 from layerproof.rules._rule import Array, Conclusion, Condition, Conditions, to_step
@@ -25,7 +26,9 @@ PEEL, PEEL_BESIDE_CUTS = 0.05, 0.01
 """The largest share of the points that one round gives up."""
 RAISE = 0.5
 """As a share of the points' extent."""
-PROOF_SECONDS = 4.0
+LEAST_KEPT = 0.03
+"""With a smaller share of the points left, a start from fewer would have done better."""
+PROOF_SECONDS, MAX_WITNESSES = 3.0, 10
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,10 @@ class Carving:
 
     def run(self, conclusion: Conclusion, deadline: float) -> Conditions | None:
         """Proved conditions, if any are found."""
-        clean, raised, earlier = 0, False, self._points[:0]
+        clean, raised, earlier, witnesses = 0, False, self._points[:0], 0
+        fewest = max(1, LEAST_KEPT * len(self._points))
         for _ in range(ROUNDS):
-            if not len(self._points) or (left := deadline - time.monotonic()) < 0:
+            if len(self._points) < fewest or (left := deadline - time.monotonic()) < 0:
                 return None
             if not clean:
                 self._polytope.set(self._directions[self._box :], self._ceiling())
@@ -76,9 +80,12 @@ class Carving:
             if clean:
                 conditions = self._conditions()
                 result = self._prover.on_tail(conditions, conclusion, min(left, PROOF_SECONDS))
-                if result.witness is None:
+                if result.witness is None or (witnesses := witnesses + 1) > MAX_WITNESSES:
                     return conditions if result.status == "unsat" else None
+                # The attack is blind there, so each witness is taken to fail by more than the last.
                 clean, vertices = 0, self._polytope.descend(result.witness.inputs[None])
+                worse = np.minimum(vertices.excess, self._need * (1 - 2.0**witnesses))
+                vertices = vertices._replace(excess=worse)
             earlier = self._random.permutation(vertices.points)[: STARTS * 3 // 4]
             if len((vertices := self._lower(vertices)).points):
                 self._reshape(vertices)
@@ -90,7 +97,9 @@ class Carving:
         return np.asarray(ceiling)
 
     def _extents(self) -> Array:
-        return np.asarray(np.ptp(self._heights, axis=1) + 0.1 * abs(self._directions) @ self._spread)
+        return np.asarray(
+            np.ptp(self._heights, axis=1) + 0.1 * abs(self._directions) @ self._spread
+        )
 
     def _conditions(self) -> Conditions:
         """Rounded down where a ceiling was raised, and else up with more digits."""
@@ -131,8 +140,8 @@ class Carving:
         self._raised = np.append(self._raised[used], fresh)
         self._idle = np.append(self._idle[used] + 1, fresh)
 
-    def _peeled(self, multipliers: Array, deficit: float, most: float) -> Array:
-        """Which points stay. Each ceiling comes down while that gains a set price for each point."""
+    def _peeled(self, multipliers: Array, deficit: float, most: float) -> NDArray[np.bool_]:
+        """Which points stay. Each ceiling comes down while each point given up earns a price."""
         count, active = len(self._points), np.flatnonzero(multipliers)
         ranks = np.unique(np.geomspace(1, 1 + 0.3 * count, 12).astype(int) - 1)
         heights = self._heights[active]
@@ -144,6 +153,8 @@ class Carving:
         prices = (gains[:, 1:] / ranks[1:]).max() * 0.99 * 0.7 ** np.arange(30)
         depths = (gains - prices[:, None, None] * ranks).argmax(2)
         each = np.arange(len(active))
-        enough = (gains[each, depths].sum(1) >= 1.1 * deficit) | (ranks[depths].sum(1) >= most * count)
+        enough = (gains[each, depths].sum(1) >= 1.1 * deficit) | (
+            ranks[depths].sum(1) >= most * count
+        )
         depth = depths[enough.argmax() if enough.any() else -1]
         return np.asarray((heights <= tops[each, depth, None]).all(0))

@@ -50,7 +50,9 @@ def _aligned(centred: Array, slopes: Array, falls: Array, random: np.random.Gene
     variance, found = np.zeros((len(slopes), 1)), []
     for term in range(min(TERMS, slopes.shape[1])):
         grown = variance + 2 * slopes * cross + slopes**2 * covariance.diagonal()
-        scores = falls - SPREADS * grown.clip(0) ** 0.5 if term else falls * random.random(falls.shape)
+        scores = (
+            falls - SPREADS * grown.clip(0) ** 0.5 if term else falls * random.random(falls.shape)
+        )
         at = np.where(direction == 0, scores, -np.inf).argmax(1)
         direction[everyone, at] = -slopes[everyone, at]
         variance = grown[everyone, at, None]

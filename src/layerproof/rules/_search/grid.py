@@ -4,6 +4,7 @@ import bisect
 import functools
 import math
 import operator
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -26,12 +27,17 @@ class Grid:
 
     def __init__(self, region: Region, schema: Schema) -> None:
         self._whole = set(whole_inputs(schema))
-        edges = [_edges(*ends, at in self._whole) for at, ends in enumerate(region.ends.T.tolist())]
+        edges = [
+            _edges(low, high, at in self._whole)
+            for at, (low, high) in enumerate(region.ends.T.tolist())
+        ]
         self.levels = [side for own in edges for side in (own, own[::-1])]
         """For each face, where it lies at each step."""
 
     def box(self, faces: Faces) -> Array:
-        return np.array([own[at] for own, at in zip(self.levels, faces, strict=True)]).reshape(-1, 2).T
+        return (
+            np.array([own[at] for own, at in zip(self.levels, faces, strict=True)]).reshape(-1, 2).T
+        )
 
     def conditions(self, faces: Faces) -> Conditions:
         found = []
@@ -60,16 +66,30 @@ class Marks:
         for face, (levels, sets) in enumerate(zip(self._grid.levels, self.sets, strict=True)):
             values = np.ascontiguousarray((lower if face % 2 else upper)[:, face // 2])
             for step, level in enumerate(levels):
-                sets[step] |= as_bits(values <= level if face % 2 else values >= level) << self.count
+                sets[step] |= (
+                    as_bits(values <= level if face % 2 else values >= level) << self.count
+                )
         self.count += len(lower)
 
+    def add_interiors(self, boxes: Iterable[Array]) -> None:
+        """Boxes that another may touch."""
+        if len(ends := np.array(list(boxes))):
+            inset = 1e-6 * (ends[:, 1] - ends[:, 0])
+            self.add(ends[:, 0] + inset, ends[:, 1] - inset)
+
     def inside(self, faces: Faces, but: int = -1) -> int:
-        sets = (own[at] for face, (own, at) in enumerate(zip(self.sets, faces, strict=True)) if face != but)
+        sets = (
+            own[at]
+            for face, (own, at) in enumerate(zip(self.sets, faces, strict=True))
+            if face != but
+        )
         return functools.reduce(operator.and_, sets)
 
 
 class Planner:
-    def __init__(self, grid: Grid, points: Marks, obstacles: Marks, random: np.random.Generator) -> None:
+    def __init__(
+        self, grid: Grid, points: Marks, obstacles: Marks, random: np.random.Generator
+    ) -> None:
         self._grid, self._points, self._obstacles, self._random = grid, points, obstacles, random
 
     def gain(self, faces: Faces, wanted: int) -> int:
@@ -120,7 +140,9 @@ class Planner:
             if faces[face]:
                 beside, sets = self._obstacles.inside(faces, but=face), self._obstacles.sets[face]
                 first = max(faces[face] - most, 0)
-                faces[face] = bisect.bisect(sets, False, first, faces[face], key=lambda s: not s & beside)
+                faces[face] = bisect.bisect(
+                    sets, False, first, faces[face], key=lambda s: not s & beside
+                )
         return faces
 
 

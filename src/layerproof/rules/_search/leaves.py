@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from layerproof.rules._rule import Conclusion, Conditions
 from layerproof.rules._search.cover import Candidate, as_bits, as_mask, choose, covered_by
-from layerproof.rules._search.task import matching
+from layerproof.rules._search.task import Having, matching
 from layerproof.rules._table import Table
-from layerproof.rules._tree import grow_leaves
+from layerproof.rules._tree import Leaf, grow_leaves
 
 TREE_VALUES, TREE_ROWS = 2_500_000, 40_000
 """A tree is fitted on that many values, or on that many rows of a wide layer."""
@@ -24,7 +24,7 @@ WORTHWHILE = 0.03
 
 def mine(
     table: Table,
-    having: dict[Conclusion, NDArray[np.bool_]],
+    having: Having,
     precision: dict[Conclusion, float],
     kinds: tuple[str, ...],
     max_rules: int,
@@ -51,7 +51,7 @@ def mine(
 def _nodes(
     table: Table,
     left: NDArray[np.bool_],
-    having: dict[Conclusion, NDArray[np.bool_]],
+    having: Having,
     precision: dict[Conclusion, float],
     kind: str,
     random: np.random.Generator,
@@ -64,10 +64,15 @@ def _nodes(
     targets = np.full(len(table), -1)
     for at, conclusion in reversed(list(enumerate(conclusions))):
         targets[having[conclusion]] = at
-    values, check = (table.values[part] > 0 if kind == "patterns" else table.values[part] for part in (own, others))
+    values, check = (
+        table.values[part] > 0 if kind == "patterns" else table.values[part]
+        for part in (own, others)
+    )
     support, seed = 1 + min(count // 200, 4), int(random.integers(2**32))
-    nodes = grow_leaves(values, targets[own], max_leaves=MAX_LEAVES, min_support=support, seed=seed, inner=True)
-    taken = []
+    nodes = grow_leaves(
+        values, targets[own], max_leaves=MAX_LEAVES, min_support=support, seed=seed, inner=True
+    )
+    taken: list[Leaf] = []
     for node in sorted(nodes, key=lambda node: -node.support):
         conclusion = conclusions[node.target]
         if node.target < 0 or node.hits < precision[conclusion] * node.support:
@@ -75,7 +80,9 @@ def _nodes(
         if any((a.lower <= node.lower).all() and (node.upper <= a.upper).all() for a in taken):
             continue
         hits = having[conclusion][others[node.holds(check)]]
-        if len(others) and hits.sum() < precision[conclusion] * len(hits) + 0.5 * (precision[conclusion] < 1):
+        if len(others) and hits.sum() < precision[conclusion] * len(hits) + 0.5 * (
+            precision[conclusion] < 1
+        ):
             continue
         taken.append(node)
         conditions: Conditions = node.conditions(table.neurons)

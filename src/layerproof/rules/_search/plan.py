@@ -11,7 +11,7 @@ from layerproof.rules._search.cover import Candidate, as_mask, choose
 from layerproof.rules._search.leaves import mine
 from layerproof.rules._search.shorten import shortened
 from layerproof.rules._search.strengthen import settle, try_quickly
-from layerproof.rules._search.task import Task, in_parallel
+from layerproof.rules._search.task import Having, Task, in_parallel
 from layerproof.rules._table import Table
 
 LEAVES, SEARCH, SETTLING, CLOSING = 0.03, 0.9, 0.7, 0.97
@@ -47,7 +47,9 @@ def search(task: Task, kinds: tuple[str, ...], precision: float, deadline: float
         _shorten(task, deadline)
 
 
-def _mined(task: Task, table: Table, having: dict, kinds: tuple[str, ...], precision: float) -> list[Candidate]:
+def _mined(
+    task: Task, table: Table, having: Having, kinds: tuple[str, ...], precision: float
+) -> list[Candidate]:
     """One round of trees. Its leaves are listed as unknown until they are decided."""
     asked = dict.fromkeys(having, precision)
     own = (1 << len(task.table)) - 1
@@ -62,7 +64,7 @@ def _mined(task: Task, table: Table, having: dict, kinds: tuple[str, ...], preci
     return leaves
 
 
-def _with_witnesses(task: Task, x: Array) -> tuple[Table, dict]:
+def _with_witnesses(task: Task, x: Array) -> tuple[Table, Having]:
     """Each is there many times, so that no tree's sample misses it."""
     subject, table = task.prover.subject, task.table
     x = np.repeat(x, max(5, len(table) // 10_000), 0)
@@ -70,7 +72,9 @@ def _with_witnesses(task: Task, x: Array) -> tuple[Table, dict]:
     values = sources[subject.depth][:, table.neurons] if subject.depth else x[:, table.neurons]
     y = subject.network.ended(subject.network.output(sources))
     having = {c: np.append(rows, subject.outputs.have(c, y)) for c, rows in task.having.items()}
-    return Table(table.neurons, np.vstack([table.values, values]), np.vstack([table.y, y]), None, None), having
+    return Table(
+        table.neurons, np.vstack([table.values, values]), np.vstack([table.y, y]), None, None
+    ), having
 
 
 def _shorten(task: Task, deadline: float) -> None:

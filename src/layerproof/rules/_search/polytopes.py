@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ from layerproof.rules._search.task import Task, in_parallel
 from layerproof.rules._surface import Surface
 
 MAX_WIDTH = 512
-MAX_POINTS, MIN_POINTS = 3000, 12
+MAX_POINTS, MIN_POINTS, SHRINK = 3000, 12, 8
 SEEDS, SAMPLE = 32, 2000
-ROUND_SECONDS, MAX_TRIES = 3.0, 8
+ROUND_SECONDS, MAX_TRIES = 5.0, 8
 """How long a round should take, and how many carvings one place in the list may get."""
 MAX_FAILURES = 3
 """Rounds in a row that add nothing."""
@@ -49,14 +49,16 @@ class Polytopes:
             if start > deadline or not (jobs := self._jobs(count, covered)):
                 return
             gains: dict[Conclusion, list[int]] = {job.conclusion: [0] for job in jobs}
-            for _, found in in_parallel(lambda j: self._carve(j, deadline), jobs, task.workers, deadline):
+            for _, found in in_parallel(
+                lambda j: self._carve(j, deadline), jobs, task.workers, deadline
+            ):
                 if found is not None:
                     task.found.append(found)
                     gain = found.rows & ~covered.get(found.conclusion, 0)
                     gains[found.conclusion].append(gain.bit_count())
             for conclusion, own in gains.items():
-                old = self._expected[conclusion]
-                self._expected[conclusion] = max(0.5 * max(own) + 0.5 * min(old, 2 * max(own)), old / 4)
+                old, best = self._expected[conclusion], max(own)
+                self._expected[conclusion] = (best + min(old, 2 * best)) / 2 if best else old / 4
             failures = 0 if any(map(any, gains.values())) else failures + 1
             spent = time.monotonic() - start
             seconds = spent * task.workers / len(jobs)
@@ -68,7 +70,9 @@ class Polytopes:
     def _jobs(self, count: int, covered: dict[Conclusion, int]) -> list[Job]:
         """Mostly for the conclusions that have lately gained most, and some for those with none."""
         task, random = self._task, self._task.random
-        rows = {c: task.having[c] & ~as_mask(covered.get(c, 0), len(task.table)) for c in self._surfaces}
+        rows = {
+            c: task.having[c] & ~as_mask(covered.get(c, 0), len(task.table)) for c in self._surfaces
+        }
         self._open = {c: np.flatnonzero(own) for c, own in rows.items() if own.any()}
         if not self._open:
             return []
@@ -83,28 +87,37 @@ class Polytopes:
         return list(map(Job, conclusions, sizes, seeds))
 
     def _carve(self, job: Job, deadline: float) -> Candidate | None:
+        """From ever fewer points, until it works."""
         random, surface = np.random.default_rng(job.seed), self._surfaces[job.conclusion]
-        points = self._neighbourhood(job, random)
         style = Style(slack=10 ** random.uniform(-1.7, -0.9), least_gain=random.uniform(0.08, 0.2))
-        carving = Carving(self._task.prover, surface, points, self._spread, style, random)
-        conditions = carving.run(job.conclusion, deadline)
-        return None if conditions is None else self._task.candidate(conditions, job.conclusion)
+        job = replace(job, size=min(job.size, len(self._open[job.conclusion])))
+        while True:
+            points = self._neighbourhood(job, random)
+            carving = Carving(self._task.prover, surface, points, self._spread, style, random)
+            if (conditions := carving.run(job.conclusion, deadline)) is not None:
+                return self._task.candidate(conditions, job.conclusion)
+            if job.size <= MIN_POINTS or time.monotonic() > deadline:
+                return None
+            job = replace(job, size=job.size // SHRINK)
 
     def _neighbourhood(self, job: Job, random: np.random.Generator) -> Array:
         """Uncovered points that lie close together, for how far they are from failing."""
         rows, size = self._open[job.conclusion], max(job.size, MIN_POINTS)
         drawn = random.permutation(rows)[: max(1, len(rows) * MAX_POINTS // size)]
-        points, surface = self._task.table.values[drawn].astype(np.float64), self._surfaces[job.conclusion]
+        points: Array = self._task.table.values[drawn].astype(np.float64)
+        surface = self._surfaces[job.conclusion]
         if (share := size / len(rows)) >= 1:
             return points[:MAX_POINTS]
         run = surface.run(points[:SAMPLE])
         scaled = (points * abs(surface.slope(run)).mean(0)).astype(np.float32)
         norms, excess = (scaled**2).sum(1), surface.by_case(run).min(1).clip(1e-30)
         seeds = slice(min(SEEDS, len(excess)))
-        squares = (norms[seeds, None] + norms[:SAMPLE] - 2 * scaled[seeds] @ scaled[:SAMPLE].T).clip(0)
+        squares = (
+            norms[seeds, None] + norms[:SAMPLE] - 2 * scaled[seeds] @ scaled[:SAMPLE].T
+        ).clip(0)
         count = min(len(excess), max(3, int(share * len(excess) / 2)))
         near = squares.argpartition(count - 1, 1)[:, :count]
         radii = np.sqrt(np.take_along_axis(squares, near, 1)).mean(1)
         seed = scaled[(radii / excess[near].mean(1)).argmin()]
         count = math.ceil(share * len(points))
-        return points[np.sort((norms - 2 * scaled @ seed).argpartition(count - 1)[:count])]
+        return points.take(np.sort((norms - 2 * scaled @ seed).argpartition(count - 1)[:count]), 0)

@@ -1,10 +1,11 @@
 """What all the searches for one set of rules share."""
 
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ from layerproof.rules._search.cover import Candidate, as_bits
 from layerproof.rules._table import Table
 
 Value = TypeVar("Value")
+Having: TypeAlias = dict[Conclusion, NDArray[np.bool_]]
+"""For each conclusion, the rows that have it."""
 
 GRACE = 1.0
 """Seconds past the deadline at which a worker is stopped."""
@@ -26,8 +29,7 @@ GRACE = 1.0
 class Task:
     prover: Prover
     table: Table
-    having: dict[Conclusion, NDArray[np.bool_]]
-    """For each conclusion, the rows that have it."""
+    having: Having
     max_rules: int
     workers: int
     random: np.random.Generator
@@ -54,11 +56,23 @@ def in_parallel(
     function: Callable[[Any], Value], jobs: Sequence[Any], workers: int, deadline: float
 ) -> Iterator[tuple[int, Value]]:
     """Each job's position and value. Those that overrun the deadline are left out."""
-    alone = min(workers, len(jobs)) < 2 or multiprocessing.current_process().daemon
+    alone = (
+        min(workers, len(jobs)) < 2
+        or multiprocessing.current_process().daemon
+        or sys.platform != "linux"
+    )
     if alone:
-        yield from ((at, function(job)) for at, job in enumerate(jobs) if time.monotonic() < deadline)
+        yield from (
+            (at, function(job)) for at, job in enumerate(jobs) if time.monotonic() < deadline
+        )
         return
-    results = run_jobs(function, jobs, workers, lambda _: deadline + GRACE - time.monotonic())
+    # Workers are forked, so the function and the jobs need not be pickled.
+    results = run_jobs(
+        lambda at: function(jobs[at]),
+        range(len(jobs)),
+        workers,
+        lambda _: deadline + GRACE - time.monotonic(),
+    )
     try:
         for at, value in results:
             if not isinstance(value, Failure):

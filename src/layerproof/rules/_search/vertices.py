@@ -1,9 +1,10 @@
 """Attack a polytope of a layer's values, by linear programs along the slopes of what follows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
+from numpy.typing import NDArray
 
 from layerproof.rules._rule import Array
 from layerproof.rules._surface import Surface
@@ -17,7 +18,7 @@ class Vertices(NamedTuple):
     multipliers: Array
     """(N, conditions): what the excess gains there for each unit that a ceiling comes down."""
 
-    def take(self, rows: Array) -> "Vertices":
+    def take(self, rows: NDArray[np.bool_]) -> "Vertices":
         return Vertices(*(part[rows] for part in self))
 
 
@@ -31,7 +32,7 @@ class Polytope:
         self._solver.setOptionValue("simplex_strategy", 4)  # Primal, since only the costs change.
         self._solver.setOptionValue("simplex_iteration_limit", 5000)
 
-    def set(self, matrix: Array, ceiling: Array) -> None:
+    def set(self, matrix: NDArray[Any], ceiling: NDArray[Any]) -> None:
         count, width = matrix.shape
         self._lower, self._upper = -ceiling[width : 2 * width], ceiling[:width]
         self._conditions, self._columns = len(ceiling), np.arange(width, dtype=np.int32)
@@ -50,14 +51,15 @@ class Polytope:
         run = surface.run(np.where(random.random((count, 1)) < 0.5, points, corners))
         nearest, other = surface.by_case(run).argmin(1), random.integers(surface.cases, size=count)
         cases = np.where(random.random(count) < 0.5, nearest, other)
-        points, _ = self._lowest(surface.slope(run, cases, 3 * random.random((count, 1))))
+        points, _ = self.lowest(surface.slope(run, cases, 3 * random.random((count, 1))))
         return self.descend(np.vstack([points, earlier]))
 
     def descend(self, points: Array) -> Vertices:
-        points, multipliers = self._lowest(self._surface.slope(self._surface.run(points)))
+        points, multipliers = self.lowest(self._surface.slope(self._surface.run(points)))
         return Vertices(points, self._surface.excess(points), multipliers)
 
-    def _lowest(self, slopes: Array) -> tuple[Array, Array]:
+    def lowest(self, slopes: Array) -> tuple[Array, Array]:
+        """The lowest vertex along each slope, and its multipliers."""
         width = len(self._columns)
         points, duals = np.zeros_like(slopes), np.zeros((len(slopes), self._conditions - width))
         sizes = abs(slopes).max(1, keepdims=True).clip(1e-300)

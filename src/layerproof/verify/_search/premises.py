@@ -34,10 +34,7 @@ def use_premises(
     still_open: Tensor,
     few_inputs: bool,
 ) -> Tensor:
-    """Tighten the bounds (1, variables) in place, and return the cases that stay open.
-
-    Among few inputs it is quicker to split those, so there only the linear layers are used.
-    """
+    """Tighten the bounds (1, variables) in place, and return the cases that stay open."""
     if not len(premises := premises_of(problem, still_open)):
         return still_open
     numbers, closed = still_open.tolist(), set()
@@ -46,11 +43,13 @@ def use_premises(
         signs[place] = sign
     relaxation = Relaxation(context, problem, bounds[0][0].numpy(), bounds[1][0].numpy(), signs)
     try:
-        if relaxation.build(premises, while_linear=few_inputs):
+        if relaxation.build(premises, few_inputs=few_inputs):
             for number in numbers:
                 goals = np.setdiff1d(problem.rows[number].numpy(), premises)
                 if relaxation.closes(goals if len(goals) else premises):
                     closed.add(number)
+                elif few_inputs:
+                    break
     except Empty:
         return still_open[:0]
     except Spent:

@@ -20,8 +20,10 @@ from layerproof.verify._search.context import Context
 from layerproof.verify._search.problem import UNDERFLOW, Layer, Problem
 from layerproof.verify._search.program import ROUNDOFF, Array, Optimum, Program
 
-MAX_NODES = 3000
+MAX_NODES, FEW_INPUTS_NODES = 3000, 300
 """For each case. What is open after that is left to the batched search."""
+FEW_UNSTABLE = 16
+"""In one layer."""
 INWARD = (1e-3, 1e-6, 0.0)
 """A vertex breaks constraints by rounding, so it is moved these shares of the way to the centre."""
 
@@ -80,9 +82,14 @@ class Relaxation:
         self._unstable: list[Unstable] = []
         self._points: list[Array] = []
 
-    def build(self, premises: NDArray[np.intp], *, while_linear: bool) -> bool:
-        """Add the layers in turn, and tell whether all are in. Raises `Empty`."""
+    def build(self, premises: NDArray[np.intp], *, few_inputs: bool) -> bool:
+        """Add the layers in turn, and tell whether all are in. Raises `Empty`.
+
+        Among few inputs it is quicker to split those, unless the premises fix a whole layer and
+        leave few neurons unstable after it.
+        """
         problem, depth = self._problem, depths(self._problem)[premises]
+        self._nodes = FEW_INPUTS_NODES if few_inputs else MAX_NODES
         for at, span in enumerate(problem.spans[1:], 1):
             self._require(self._forms(problem.layers[-1], premises[depth == at - 1]))
             z = self._forms(problem.layers[at], np.arange(span.stop - span.start))
@@ -91,10 +98,14 @@ class Relaxation:
             if at == 1 and z.matrix.shape[1] > 4 * len(low):
                 z = self._as_columns(z, low, high)
             self._require(z.times(-sides).take(sides != 0))
-            if while_linear and ((low < 0) & (high > 0)).any():
+            if few_inputs and not self._points and ((low < 0) & (high > 0)).any():
                 self._tighten_inputs()
-                return False
+                if at == 1:
+                    return False
+            self._tighten_by_interval(z, low, high)
             self._tighten(z, low, high, np.flatnonzero((low < 0) & (high > 0)), until_stable=True)
+            if few_inputs and ((low < 0) & (high > 0)).sum() > FEW_UNSTABLE:
+                return False
             self._values.append(self._relu(z, low, high))
         return True
 
@@ -119,7 +130,7 @@ class Relaxation:
         open_nodes: list[dict[int, bool]] = [{}]
         node: dict[int, bool] = {}
         closed = False
-        for _ in range(MAX_NODES):
+        for _ in range(self._nodes):
             if closed := not open_nodes:
                 break
             self._move(node, node := open_nodes.pop())
@@ -192,6 +203,17 @@ class Relaxation:
         low[whole], high[whole] = np.ceil(low[whole]), np.floor(high[whole])
         if (low > high).any():
             raise Empty
+
+    def _tighten_by_interval(self, z: Forms, low: Array, high: Array) -> None:
+        """Over the columns' own bounds, which spares most neurons their programs."""
+        lower, upper = (
+            ends[: z.matrix.shape[1]] for ends in (self.program.lower, self.program.upper)
+        )
+        positive, negative = z.matrix.clip(0), z.matrix.clip(None, 0)
+        size = abs(z.matrix) @ np.maximum(-lower, upper) + abs(z.constant)
+        error = z.error + ROUNDOFF * (len(lower) + 4) * size
+        np.maximum(low, positive @ lower + negative @ upper + z.constant - error, out=low)
+        np.minimum(high, positive @ upper + negative @ lower + z.constant + error, out=high)
 
     def _tighten(
         self, forms: Forms, low: Array, high: Array, rows: Iterable[int], *, until_stable: bool

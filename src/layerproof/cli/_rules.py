@@ -1,0 +1,228 @@
+"""`layerproof rules infer`, `match`, `show`, `prove` and `export`."""
+
+import json
+import signal
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from layerproof.cli import _arguments as arguments
+from layerproof.cli import _rules_uses as uses
+from layerproof.cli._rules_arguments import (
+    Argmin,
+    Command,
+    Net,
+    RegionText,
+    RulesFile,
+    SchemaFile,
+    Seed,
+    Workers,
+    load,
+    region_of,
+)
+from layerproof.cli._rules_show import show_rules
+from layerproof.cli._terminal import say, working
+
+app = Typer(no_args_is_help=True, help="Infer the rules that a network follows, and prove them.")
+
+Full = Annotated[bool, Option("--full", help="Show every rule, with all of its conditions.")]
+
+
+@app.command(cls=Command)
+def infer(
+    model: Net,
+    output: Annotated[Path, Option("--output", "-o", help="The JSON file to write.")],
+    data: Annotated[
+        str | None, Option(metavar="DATA", help=f"Inputs to cover: {arguments.DATA_FORMS}.")
+    ] = None,
+    sample: Annotated[
+        int | None, Option(metavar="N", help="Or this many, drawn from the region.")
+    ] = None,
+    region: RegionText = None,
+    layer: Annotated[
+        str | None,
+        Option(
+            metavar="K", help="A ReLU layer from 1, a layer's name, or input (the default for few)."
+        ),
+    ] = None,
+    argmin: Argmin = False,
+    post: Annotated[
+        list[str] | None,
+        Option(
+            metavar="P",
+            help="A condition on the outputs, a class, or correct. By default every class.",
+        ),
+    ] = None,
+    max_rules: Annotated[int, Option(metavar="N", help="The length of the list.")] = 20,
+    budget: Annotated[float, Option(metavar="S", help="Seconds.")] = 60,
+    prove: Annotated[bool, Option(help="Without, only mine likely rules.")] = True,
+    precision: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="What a likely rule must reach; 0.99 by default."),
+    ] = None,
+    tree: Annotated[
+        str | None, Option(metavar="KIND", help="Mine only patterns, or values.")
+    ] = None,
+    schema: SchemaFile = None,
+    classes: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The classes' names, in the model's order.")
+    ] = None,
+    weights: arguments.Weights = None,
+    label: arguments.Label = None,
+    id_column: arguments.Id = None,
+    features: arguments.Features = None,
+    resize: arguments.Resize = None,
+    crop: arguments.Crop = None,
+    mean: arguments.Mean = None,
+    std: arguments.Std = None,
+    transform: arguments.Transform = None,
+    workers: Workers = None,
+    seed: Seed = 0,
+    full: Full = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Find a short list of rules that the model follows, and prove them."""
+    arguments.check_output(output, model, data, schema, weights, transform, *(region or ()))
+    import layerproof as lp
+
+    # Asked to end, it saves what it has, as it does on Ctrl-C.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with working() as progress:
+            rules = lp.infer_rules(
+                model,
+                data,
+                sample=sample,
+                region=region_of(region),
+                layer=layer,
+                argmin=argmin,
+                post=post or None,
+                max_rules=max_rules,
+                budget=budget,
+                prove=prove,
+                precision=precision,
+                tree=tree,
+                schema=schema,
+                classes=arguments.items(classes) or None,
+                weights=weights,
+                columns=arguments.columns(features, label, id_column),
+                preprocessing=lp.Preprocessing(**arguments.image_options(resize, crop, mean, std)),
+                transform=transform,
+                workers=workers,
+                seed=seed,
+                progress=progress,
+            )
+        rules.save(output)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    show_rules(rules, full, as_json, output)
+
+
+@app.command()
+def match(
+    model: Net,
+    data: arguments.Data,
+    rules: RulesFile,
+    output: Annotated[Path, Option("--output", "-o", help="The CSV file to write.")],
+    weights: arguments.Weights = None,
+    label: arguments.Label = None,
+    id_column: arguments.Id = None,
+    features: arguments.Features = None,
+    transform: arguments.Transform = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Write the first rule that each input meets: id,rule,status,conclusion."""
+    arguments.check_output(output, model, data, rules, weights, transform)
+    with working() as progress:
+        loaded = load(rules, model, weights, transform)
+        counts = loaded.write_matches(
+            data, output, arguments.columns(features, label, id_column), progress
+        )
+    total, unmatched = counts.total(), counts.pop("", 0)
+    if as_json:
+        print(
+            json.dumps(
+                {"rows": total, "matched": counts, "unmatched": unmatched, "notes": loaded.notes},
+                indent=2,
+            )
+        )
+        return
+    shares = [
+        f"{count:,} ({count / total:.1%}) by a {status} rule" for status, count in counts.items()
+    ]
+    say(
+        f"Of {total:,} inputs, matched {', '.join(shares) or 'none'}.",
+        *loaded.notes,
+        f"Saved {output}",
+    )
+
+
+@app.command()
+def show(
+    model: Net,
+    rules: RulesFile,
+    weights: arguments.Weights = None,
+    transform: arguments.Transform = None,
+    full: Full = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Print stored rules."""
+    show_rules(load(rules, model, weights, transform), full, as_json)
+
+
+@app.command()
+def prove(
+    model: Net,
+    rules: RulesFile,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the rules with their new statuses.")
+    ] = None,
+    timeout: Annotated[float, Option(metavar="S", help="Seconds for each rule.")] = 120,
+    weights: arguments.Weights = None,
+    transform: arguments.Transform = None,
+    workers: Workers = None,
+    full: Full = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Decide stored rules again from scratch. Exits with 1 if one is refuted or loses its proof."""
+    if output is not None:
+        arguments.check_output(output, model, weights, transform)
+    with working() as progress:
+        stored = load(rules, model, weights, transform)
+        checked = stored.prove(timeout, workers, progress)
+    if output is not None:
+        checked.save(output)
+    show_rules(checked, full, as_json, output)
+    changed = (
+        (old.status, new.status)
+        for old, new in zip(stored, checked, strict=True)
+        if old.status != new.status
+    )
+    if any(old == "proved" or new == "refuted" for old, new in changed):
+        raise Exit(1)
+
+
+@app.command()
+def export(
+    model: Net,
+    rules: RulesFile,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")
+    ],
+    tail: Annotated[
+        bool, Option("--tail", help="On the layers after the rules' own: quicker to check.")
+    ] = False,
+    weights: arguments.Weights = None,
+    transform: arguments.Transform = None,
+) -> None:
+    """Write each rule as a VNN-LIB 2.0 query, which another solver should find unsat."""
+    for name in ("rules.onnx", "rules.csv") if output.is_dir() else ():
+        arguments.check_output(output / name, model, rules)
+    loaded = load(rules, model, weights, transform)
+    loaded.save_vnnlib(output, tail)
+    say(f"Saved {len(loaded)} queries, their network and the list {output / 'rules.csv'}")
+
+
+for command in (uses.explain, uses.attack, uses.distill, uses.decompose):
+    app.command(cls=Command)(command)

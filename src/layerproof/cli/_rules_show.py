@@ -1,0 +1,89 @@
+"""Rules for a terminal."""
+
+import json
+import textwrap
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from layerproof.cli._terminal import percent, say, table
+
+if TYPE_CHECKING:
+    from layerproof.rules import Rules
+
+SHOWN, LONGEST, REGION_LINES = 20, 240, 24
+
+
+def show_rules(rules: "Rules", full: bool, as_json: bool, saved: Path | None = None) -> None:
+    if as_json:
+        dump = rules.record.model_dump(mode="json", exclude={"model", "canary", "columns"})
+        for at, (fields, rule) in enumerate(zip(dump["rules"], rules, strict=True)):
+            fields |= {"id": at, "precondition": rules.precondition_text(rule)}
+        print(json.dumps({"layer": rules.layer, **dump}, indent=2))
+        return
+    record, counts = rules.record, Counter(rule.status for rule in rules)
+    place = "over its inputs" if rules.layer == "input" else f"at layer {rules.layer}"
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none found"
+    say(f"Rules of {record.model.name} {place}: {tally}.")
+    if record.coverage is not None and record.proved_coverage is not None:
+        say(
+            f"They match {record.coverage:.1%} of {record.held_out:,} held-out inputs, "
+            f"and the proved ones {record.proved_coverage:.1%}."
+        )
+    if lines := rules.region_text():
+        more = (
+            []
+            if full or len(lines) <= REGION_LINES
+            else [f"and {len(lines) - REGION_LINES} more; see --full"]
+        )
+        say(
+            "",
+            "Region:",
+            *(f"  {line}" for line in [*lines[: None if full else REGION_LINES], *more]),
+        )
+    shown = list(enumerate(rules))[: None if full else SHOWN]
+    if shown:
+        header = [
+            "rule",
+            "status",
+            "conclusion",
+            "conditions",
+            "support",
+            "precision",
+            "at least",
+            "recall",
+        ]
+        rows = (
+            [
+                at,
+                rule.status,
+                rules.conclusion_text(rule.conclusion),
+                len(rule.conditions),
+                rule.support,
+                *map(
+                    percent,
+                    (
+                        rule.precision,
+                        None if rule.status == "proved" else rule.precision_bound,
+                        rule.recall,
+                    ),
+                ),
+            ]
+            for at, rule in shown
+        )
+        table(header, rows, left=3)
+        say("")
+    for at, rule in shown:
+        text = rules.precondition_text(rule)
+        if not full and len(text) > LONGEST:
+            text = f"{len(rule.conditions)} conditions; see --full"
+        line = f"{at}: {text} => {rules.conclusion_text(rule.conclusion)}"
+        say(
+            *textwrap.wrap(
+                line, 100, subsequent_indent="    ", break_on_hyphens=False, break_long_words=False
+            )
+        )
+        if rule.witness and len(rule.witness) <= REGION_LINES:
+            say(f"    but not for {', '.join(map(repr, rule.witness))}")
+    say(*[f"And {len(rules) - len(shown)} more rules; see --full."] * (len(rules) > len(shown)))
+    say(*rules.notes, *[f"Saved {saved}"] * bool(saved))
