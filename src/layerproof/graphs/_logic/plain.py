@@ -26,6 +26,8 @@ from layerproof.verify import Linear, Query, QueryError, Vector
 
 Names: TypeAlias = Mapping[str, int]
 MAX_CHOICES = 5000
+LEEWAY = Fraction(1, 1024)
+"""Given to a whole sum. It admits no other whole value, and spares the verifier an exact tie."""
 
 
 def inequalities(compare: Compare, room: Fraction = Fraction(0)) -> Formula:
@@ -111,9 +113,8 @@ class Grounding:
             whole = isinstance(term, Read) and self.domain.table(term.edge).whole[term.column]
             if not whole or weight.denominator > 1:
                 return compare
-        return Compare(
-            Sum(terms, -Fraction(math.ceil(limit) - 1 if strict else math.floor(limit))), "<="
-        )
+        most = math.ceil(limit) - 1 if strict else math.floor(limit)
+        return Compare(Sum(terms, -most - LEEWAY), "<=")
 
     def _sum(self, total: Sum, names: Names) -> Sum:
         result = Sum.of(total.constant)
@@ -167,9 +168,9 @@ def as_query(plain: Formula, value: Callable[[Read | Output], Linear]) -> Query:
 
 
 def with_one_hot(query: Query, x: Vector, table: Table, start: int) -> Query:
-    """For the node or the edge whose features begin at this input."""
+    """For the node or the edge whose features begin at this input. They are whole already."""
     for group in table.one_hot:
-        query = query.with_one_hot([x[start + column] for column in group])
+        query &= x[[start + column for column in group]].sum().between(1 - LEEWAY, 1 + LEEWAY)
     return query
 
 

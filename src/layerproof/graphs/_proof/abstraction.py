@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from functools import reduce
 from operator import add
 
@@ -11,7 +12,7 @@ import numpy as np
 from layerproof.graphs._graphs import Array, Graphs
 from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.formula import Output, Read
-from layerproof.graphs._logic.plain import Grounding, as_query, excess, with_one_hot
+from layerproof.graphs._logic.plain import LEEWAY, Grounding, as_query, excess, with_one_hot
 from layerproof.graphs._proof.boxes import Boxes
 from layerproof.graphs._proof.cells import Cells
 from layerproof.graphs._proof.condense import condensed
@@ -81,14 +82,13 @@ class Abstraction(Run):
         )
         query &= x.between(np.array(free.lower), np.array(free.upper))
         for places, least, most in free.sums:
-            total = x[places].sum()
-            query &= total.between(least, min(most, sum(free.upper[at] for at in places)))
+            most, room = (
+                min(most, sum(free.upper[at] for at in places)),
+                LEEWAY * (places[0] in free.whole),
+            )
+            query &= x[places].sum().between(least - room, Fraction(most) + room)
         for (_, edge), places in self.places.items():
-            if any(
-                free.lower[at] < free.upper[at]
-                for group in self.cells.domain.table(edge).one_hot
-                for at in places[[*group]]
-            ):
+            if len(places):
                 query = with_one_hot(query, x, self.cells.domain.table(edge), int(places[0]))
         return query.with_integers(x[free.whole]) if free.whole else query
 

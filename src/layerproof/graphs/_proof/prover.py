@@ -119,7 +119,7 @@ class Prover:
             domain, options = self._bounded(degree, nodes)
             decision = self._decide(broken, domain, _part(deadline, 1 / (len(bounds) - turn)))
             if decision.answer == "none" and not data:
-                reason = f"it holds on {domain.summary}, but needs such a bound; give {options}"
+                reason = f"it holds on {domain.summary}, but needs a bound; give {options}"
                 return Verdict("unknown", self.domain, reason=reason)
             if decision.answer in ("none", "found"):
                 break
@@ -133,7 +133,7 @@ class Prover:
         return Verdict("unknown", self.domain, reason=decision.reason or UNBOUNDED)
 
     def _bounded(self, degree: int, nodes: int) -> tuple[Domain, str]:
-        """The domain with the bounds that its sums and means lack, and the options that give them."""
+        """The domain with the bounds that its sums and means lack, and the options for them."""
         assert isinstance(self.program, Program)
         levels = {step.level for step in self.program.aggregations if step.kind in ("sum", "mean")}
         domain, options = self.domain, []

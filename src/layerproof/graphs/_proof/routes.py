@@ -56,7 +56,7 @@ def route(call: Call, given: Any, result: Any, sizes: Sizes) -> Any:
         found = _reshaped(call, given[0], result)
     if found is None:
         raise ModelError(
-            f"{name} at {call.name!r} uses the edges other than to send messages from source to "
+            f"its operator {name} uses the edges other than to send messages from source to "
             "target, as GCN's normalisation by degrees does"
         )
     return found
