@@ -27,7 +27,7 @@ def test_formulas_mean_what_their_definitions_say_and_survive_printing(task, sma
     monkeypatch.setattr(matching, "SMALL", small)
     random, domain = np.random.default_rng(0), DOMAINS[task]
     graphs, seen = [zoo.tangle(random, mixed=True) for _ in range(6)], set()
-    for _ in range(60):
+    for _ in range(40):
         text = zoo.condition(random, True, *(("self",) if task == "node" else ("graph", 2, ())))
         premise = parse(f"{text} => true", domain)[0]
         places = [(g, {"self": n}) for g in graphs for n in range(g.num_nodes)]

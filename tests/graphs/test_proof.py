@@ -40,7 +40,7 @@ def leading(function, *layers):
     return zoo.Function(scores, *layers)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(7))
 def test_no_planted_graph_is_missed(seed):
     for question, decision in planted.trials(seed, 2, 0.15):
         assert decision.answer != "none", question

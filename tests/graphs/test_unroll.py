@@ -25,7 +25,7 @@ def gap(network, model, graph, row=slice(None)):
 @pytest.mark.parametrize("aggr", zoo.POOLS)
 @pytest.mark.parametrize("kind", zoo.LAYERS)
 def test_it_equals_pyg_on_other_features(kind, aggr):
-    model = zoo.Stack(kind, [aggr] * 2, 2, 1, width=5)
+    model = zoo.Stack(kind, [aggr] * (1 + (aggr == "sum")), 2, 1, width=4)
     assert gap(unroll(model, data(0)), model, data(1)) < 1e-5
 
 

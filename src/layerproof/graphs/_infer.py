@@ -15,7 +15,7 @@ from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.evaluate import Evaluator
 from layerproof.graphs._mining.conditions import cost
 from layerproof.graphs._mining.proposals import Proposal, Proposer
-from layerproof.graphs._mining.select import cover
+from layerproof.graphs._mining.select import COVERED, cover
 from layerproof.graphs._mining.tidy import narrower
 from layerproof.graphs._proof import Prover, Verdict
 from layerproof.graphs._properties import GraphProperties
@@ -103,10 +103,11 @@ class _Trial:
         """The proved ones, and then those of the others that still add something."""
         conjectures = [proposal for proposal in proposals if proposal.conjecture]
         run = self.mining.run
-        exact = bool(np.mean(self._union(conjectures)) > 0.5)
+        share = float(np.mean(self._union(conjectures)))
+        exact = share > 0.5
         # Real graphs are a sliver of all graphs, so what is only a trend among them is not held
         # to the others. A rule that a node-level model follows throughout is.
-        universal = exact and self.prover.domain.head.task == "node"
+        universal = share >= COVERED and self.prover.domain.head.task == "node"
         self._attempt(conjectures, 0.4 if exact else 0.05)
         for _ in range(ROUNDS if exact and not isinstance(self.prover.program, str) else 0):
             if time.monotonic() > self.deadline:
@@ -146,7 +147,7 @@ class _Trial:
                         [verdict.counterexample.arrays] if verdict.counterexample else []
                     )
                     self.tell("Proving", len(self.verdicts), None)
-                if self.verdicts[attempt].status == "proved":
+                if self.verdicts[attempt].status == "proved" or time.monotonic() > self.deadline:
                     break
 
     def _turn(self, share: float) -> float:

@@ -54,6 +54,8 @@ def merit(hits: Array | int, support: Array | int) -> Array:
 
 def cost(item: Quantity) -> int:
     """How much there is to read."""
+    if isinstance(item, Compare) and len(item.sum.terms) > 1 and logic.mentions(item, Total):
+        return 2 * len(item.sum.terms)  # A list of counts, each of which is taken in as one.
     parts = list(logic.walk(item))
     numbers = sum(isinstance(part, Count) and part.bound > (not part.most) for part in parts)
     return sum(isinstance(part, Read | Count | Total | logic.Match) for part in parts) + 2 * numbers
@@ -67,17 +69,20 @@ class Miner:
     ) -> None:
         self.run, self.rows, self.domain = run, rows, domain
         self._masks: dict[Formula, Array] = {}
-        columns: dict[bytes, tuple[Quantity, Array]] = {}
+        self._columns: dict[bytes, tuple[Quantity, Array]] = {}
+        self.add(quantities)
+
+    def add(self, quantities: Iterable[Quantity]) -> None:
         for quantity in dict.fromkeys(quantities):
-            values = (
-                run.value(quantity, rows)
-                if isinstance(quantity, Sum)
-                else run.holds(quantity, rows)
-            ).astype(np.float64)
+            if isinstance(quantity, Sum):
+                values = self.run.value(quantity, self.rows)
+            else:
+                values = self.run.holds(quantity, self.rows).astype(np.float64)
             if np.ptp(values) > 0:
-                columns.setdefault(values.tobytes(), (quantity, values))
-        self.quantities = [quantity for quantity, _ in columns.values()]
-        self.values = np.array([values for _, values in columns.values()]).T
+                self._columns.setdefault(values.tobytes(), (quantity, values))
+        self.quantities = [quantity for quantity, _ in self._columns.values()]
+        columns = [values for _, values in self._columns.values()]
+        self.values = np.reshape(columns, (len(columns), len(self.rows[""]))).T
 
     def mask(self, conditions: Iterable[Formula]) -> Array:
         found = np.ones(len(self.rows[""]), bool)
@@ -211,7 +216,7 @@ class Miner:
         )
 
     def _above(self, quantity: Sum, threshold: Fraction | int) -> Formula:
-        term = quantity.terms[0][0]
+        term = quantity.terms[0][0] if len(quantity.terms) == 1 else None
         if self._is_flag(quantity) and isinstance(term, Read):
             return logic.compare(term, "=", 1)
         if isinstance(term, Total) and not isinstance(term.body, Sum):

@@ -62,7 +62,7 @@ def learn_masks(model: GraphModel, head: Head, graphs: Graphs, start: Array) -> 
             optimiser.zero_grad()
             loss = _loss(scores(masked), own, head, model.ending)
             if not loss.requires_grad:
-                raise ModelError("it has no MessagePassing layer whose messages can be masked")
+                raise ModelError("no MessagePassing layer's messages reach the output")
             mask = logits.sigmoid()
             entropy = -mask * (mask + 1e-15).log() - (1 - mask) * (1 - mask + 1e-15).log()
             (loss + (SIZE * mask * used + ENTROPY * entropy * shares).sum()).backward()

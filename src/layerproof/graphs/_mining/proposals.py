@@ -10,10 +10,17 @@ from layerproof.graphs._graphs import Array
 from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.evaluate import Evaluator
 from layerproof.graphs._logic.formula import TRUE, Formula, Sum
-from layerproof.graphs._mining import regression, vocabulary
+from layerproof.graphs._mining import linear, regression, vocabulary
 from layerproof.graphs._mining.conditions import Miner, Quantity, Rule
 from layerproof.graphs._mining.local import sample, trees
-from layerproof.graphs._mining.select import NEARLY_ALL, cover, is_conjecture, select, with_examples
+from layerproof.graphs._mining.select import (
+    NEARLY_ALL,
+    cover,
+    examples,
+    is_conjecture,
+    select,
+    with_examples,
+)
 from layerproof.graphs._mining.survey import survey
 from layerproof.graphs._mining.tidy import conjunction
 from layerproof.graphs._model import GraphModel
@@ -93,19 +100,20 @@ class Proposer:
         targets = self.domain.head.classify(data.outputs[instances])
         mined = miner.rules(targets, TREES, least, False, self.seed)
         # Trees on what the surest rules leave find what those rules hid.
-        for turn in range(1, PASSES):
+        for turn in range(PASSES * (not all(map(is_conjecture, select(mined, targets, most))))):
             sure = select(mined, targets, most)[: turn * most // (PASSES + 1)]
             left = ~np.any([np.zeros(len(targets), bool), *(rule.mask for rule in sure)], 0)
             if left.sum() >= 10 * least:
+                miner.add(self._tallies(miner, left))
                 mined += miner.rules(
-                    targets, TREES[::2], least, False, self.seed + turn * len(TREES), left
+                    targets, TREES[::2], least, False, self.seed + (turn + 1) * len(TREES), left
                 )
         single = [
             miner.rule([found], target, targets)
             for found in vocabulary.occurrences(self.patterns)
             for target in range(self.domain.head.classes)
         ]
-        rules = with_examples(select(mined, targets, most), single, most)
+        rules = with_examples(mined, examples(single, most), targets, most)
         return [self._proposal(rule, logic.Class(rule.target)) for rule in rules]
 
     def exact(self, data: Evaluator, counting: bool, most: int) -> list[Proposal]:
@@ -121,6 +129,19 @@ class Proposer:
         targets = self.domain.head.classify(data.outputs[rows[""]])
         rules = _covering(miner.rules(targets, EXACT_TREES, 1, True, self.seed), most)
         return [self._proposal(rule, logic.Class(rule.target)) for rule in rules]
+
+    def _tallies(self, miner: Miner, among: Array) -> Iterator[Sum]:
+        head = self.domain.head
+        assert miner.run.outputs is not None
+        outputs = miner.run.outputs[miner.rows[""]] * (-1 if head.lowest else 1)
+        if len(head.names) == 1:
+            outputs = np.column_stack([np.full(len(outputs), head.threshold), outputs])
+        for own in range(
+            head.classes == 2, min(head.classes, MAX_OUTPUTS) * (head.task == "graph")
+        ):
+            yield from linear.tallies(
+                miner, outputs[:, own] - np.delete(outputs, own, 1).max(1), among
+            )
 
     def _about(self, output: int, miner: Miner, least: int, exact: bool) -> Iterator[Proposal]:
         """Laws where they hold; where they mostly do not, a linear model and the output's side."""

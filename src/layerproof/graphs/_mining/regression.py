@@ -2,14 +2,12 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 import torch
-from sklearn.linear_model import orthogonal_mp
 
 from layerproof.graphs._graphs import Array
 from layerproof.graphs._logic import formula as logic
@@ -24,11 +22,12 @@ from layerproof.graphs._logic.formula import (
     Sum,
 )
 from layerproof.graphs._mining.conditions import Miner, Quantity
+from layerproof.graphs._mining.linear import sparse_fits
 from layerproof.graphs._mining.local import Sample
 from layerproof.graphs._model import GraphModel
 
 NAMES = {"n0": SELF, "n1": NEIGHBOUR, "e0": EDGE}
-MIN_SHARE, MIN_MATCHES, MAX_LAWS, MAX_TERMS, MAX_INPUTS = 0.08, 10, 3, 6, 48
+MIN_SHARE, MIN_MATCHES, MAX_LAWS, MAX_INPUTS = 0.08, 10, 3, 48
 ROUNDING = 2e-5
 """Of the outputs' size: the least tolerance, which leaves room for a proof's margin."""
 
@@ -108,14 +107,7 @@ def deviation(miner: Miner, y: Array, output: int, base: Sum) -> Formula | None:
         miner.values[:, usable] if usable else np.zeros((len(y), 0)),
         y - miner.run.value(base, miner.rows),
     )
-    if not (count := min(MAX_TERMS, len(usable), len(y) // 10)):
-        return None
-    scaled = (x - x.mean(0)) / (x.std(0) * math.sqrt(len(y)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # It stops early, and says so, once nothing is left to fit.
-        path = orthogonal_mp(scaled, rest - rest.mean(), n_nonzero_coefs=count, return_path=True)
-    path = path.reshape(len(usable), -1).T / (x.std(0) * math.sqrt(len(y)))
-    fits = [_short(weights, x, rest, 0.95, abs(y).max()) for weights in path]
+    fits = [_short(weights, x, rest, 0.95, abs(y).max()) for weights in sparse_fits(x, rest)]
     if not fits or (best := min(fit[2] for fit in fits)) > y.std():
         return None
     weights, constant, tolerance = next(fit for fit in fits if fit[2] <= best * Fraction(11, 10))

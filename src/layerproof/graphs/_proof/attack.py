@@ -12,12 +12,12 @@ from layerproof.errors import DataError
 from layerproof.graphs._domain import Domain
 from layerproof.graphs._graphs import Array, Form, Graphs
 from layerproof.graphs._logic.evaluate import Evaluator
-from layerproof.graphs._logic.formula import Formula, Match, mentions
+from layerproof.graphs._logic.formula import Count, Formula, Match, free, mentions, walk
 from layerproof.graphs._model import GraphModel
 from layerproof.graphs._sampling import pool
 
 MAX_MATCHED = 24
-"""Nodes of a graph that is searched for a pattern. A larger star has too many partial matches."""
+"""Nodes of a graph that is searched for a costly formula."""
 MAX_CUTS, MAX_ROUNDS = 24, 60
 
 
@@ -78,7 +78,7 @@ class Attack:
         self, formula: Formula, domain: Domain, among: Evaluator | None = None
     ) -> Graphs | None:
         """The smallest of the pool's graphs, or of others, on which the formula holds somewhere."""
-        among = among or (self._small if mentions(formula, Match) else self.pool)
+        among = among or (self._small if _is_costly(formula) else self.pool)
         found = np.flatnonzero(self._found(formula, domain, among))
         sizes = (among.graphs.sizes + among.graphs.edge_sizes)[found]
         return among.graphs.take([found[sizes.argmin()]]) if len(found) else None
@@ -140,6 +140,13 @@ class Attack:
         return np.isin(np.arange(len(among.graphs)), among.owners[holds]) & domain.contains(
             among.graphs
         )
+
+
+def _is_costly(formula: Formula) -> bool:
+    """On a star, a pattern or a comparison across two hops takes time for each pair of leaves."""
+    outer = (part.body for part in walk(formula) if isinstance(part, Count))
+    inner = (part for body in outer for part in walk(body) if isinstance(part, Count))
+    return mentions(formula, Match) or any(len(free(part)) > 1 for part in inner)
 
 
 def _tensor(rows: tuple[tuple[float, ...], ...], width: int) -> torch.Tensor:
