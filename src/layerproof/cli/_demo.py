@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from layerproof.cli import _arguments as arguments
+from layerproof.cli._rules_show import wrapped
 from layerproof.cli._show import promise, show_evaluation
 from layerproof.cli._terminal import say, working
 
@@ -21,17 +22,21 @@ SHOWN = 4
 def demo(
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="DIR", help="Keep the model, data and guard here."),
+        Option("--output", "-o", metavar="DIR", help="Keep the model, data, guard and rules here."),
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Train a small network on handwritten digits, guard it, and show the result."""
+    """Train a small network on handwritten digits, guard it, and prove rules about it."""
     from layerproof.demo import run_demo
 
     with working() as progress:
         result = run_demo(output, progress)
     if as_json:
-        records = {"fit": result.guard.summary, "test": result.evaluation}
+        records = {
+            "fit": result.guard.summary,
+            "test": result.evaluation,
+            "rules": result.rules.record,
+        }
         print(
             json.dumps({name: r.model_dump(mode="json") for name, r in records.items()}, indent=2)
         )
@@ -48,11 +53,21 @@ def demo(
     _draw(result, order[~accepted[order]].tolist())
     say("")
     show_evaluation(result.evaluation, "Test")
+    proved = result.rules.only("proved")
+    say(
+        "",
+        f"Proved {len(proved)} rules on its last hidden layer, for all pixels in [0, 1].",
+        f"They match {(result.matches >= 0).mean():.0%} of the test inputs. The shortest:",
+    )
+    for rule in sorted(proved, key=lambda rule: len(rule.conditions))[:1]:
+        say(*wrapped(proved, rule, "  "))
     if output is not None:
         say("", f"The files are in {output}. Try:", f"  cd {shlex.quote(str(output))}")
         say(
             "  layerproof guard evaluate digits_model.py:network digits.npz:test \\",
             "      --weights digits_weights.safetensors --guard digits_guard.safetensors",
+            "  layerproof rules prove digits_model.py:network \\",
+            "      --weights digits_weights.safetensors --rules digits_rules.json",
         )
 
 

@@ -1,7 +1,7 @@
 """Rules for a terminal."""
 
 import json
-import textwrap
+import math
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from layerproof.cli._terminal import percent, say, table
 
 if TYPE_CHECKING:
-    from layerproof.rules import Rules
+    from layerproof.rules import Rule, Rules
 
-SHOWN, LONGEST, REGION_LINES = 20, 240, 24
+SHOWN, LONGEST, REGION_LINES, WIDTH = 20, 240, 24, 100
 
 
 def show_rules(rules: "Rules", full: bool, as_json: bool, saved: Path | None = None) -> None:
@@ -74,16 +74,24 @@ def show_rules(rules: "Rules", full: bool, as_json: bool, saved: Path | None = N
         table(header, rows, left=3)
         say("")
     for at, rule in shown:
-        text = rules.precondition_text(rule)
-        if not full and len(text) > LONGEST:
-            text = f"{len(rule.conditions)} conditions; see --full"
-        line = f"{at}: {text} => {rules.conclusion_text(rule.conclusion)}"
-        say(
-            *textwrap.wrap(
-                line, 100, subsequent_indent="    ", break_on_hyphens=False, break_long_words=False
-            )
-        )
+        say(*wrapped(rules, rule, f"{at}: ", math.inf if full else LONGEST))
         if rule.witness and len(rule.witness) <= REGION_LINES:
             say(f"    but not for {', '.join(map(repr, rule.witness))}")
     say(*[f"And {len(rules) - len(shown)} more rules; see --full."] * (len(rules) > len(shown)))
     say(*rules.notes, *[f"Saved {saved}"] * bool(saved))
+
+
+def wrapped(rules: "Rules", rule: "Rule", lead: str, longest: float = math.inf) -> list[str]:
+    """A rule on lines that break between its conditions."""
+    parts = rules.condition_texts(rule)
+    if sum(map(len, parts)) > longest:
+        parts = [f"{len(rule.conditions)} conditions (see --full)"]
+    lines = [lead + parts[0]]
+    for part in (
+        *(f"and {part}" for part in parts[1:]),
+        f"=> {rules.conclusion_text(rule.conclusion)}",
+    ):
+        lines[-1:] = (
+            [f"{lines[-1]} {part}"] if len(lines[-1] + part) < WIDTH else [lines[-1], f"    {part}"]
+        )
+    return lines

@@ -1,4 +1,4 @@
-"""Train, guard and evaluate, and leave the files that the other commands take."""
+"""Train, guard, evaluate and infer rules, and leave the files that the other commands take."""
 
 import io
 from dataclasses import dataclass
@@ -7,18 +7,21 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 from layerproof.demo import network
 from layerproof.errors import StoreError
 from layerproof.guard import Evaluation, Guard, Progress, Verdict, write_scores
+from layerproof.rules import Rules, infer_rules
 from layerproof.store import atomic_write
 
 MAX_ERROR = 0.02
 SPLITS = {"train": 300, "calibration": 1000, "test": 497}
 """Few training rows, so that the network makes mistakes worth catching."""
 STEPS = 300
+RULES, RULES_SECONDS = 10, 6
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Demo:
     labels: Tensor
     verdict: Verdict
     evaluation: Evaluation
+    rules: Rules
+    matches: NDArray[np.intp]
 
 
 def run_demo(folder: Path | None, progress: Progress) -> Demo:
@@ -42,9 +47,13 @@ def run_demo(folder: Path | None, progress: Progress) -> Demo:
     guard = Guard.fit(
         model, data["train"], data["calibration"], max_error=MAX_ERROR, progress=progress
     )
+    seen = torch.cat([data["train"][0], data["calibration"][0]])
+    rules = infer_rules(model, seen, max_rules=RULES, budget=RULES_SECONDS, progress=progress)
     if folder is not None:
         _save(folder, model, data, guard)
-    return Demo(guard, *data["test"], guard(data["test"][0]), guard.evaluate(data["test"]))
+        rules.save(folder / "digits_rules.json")
+    x, y = data["test"]
+    return Demo(guard, x, y, guard(x), guard.evaluate((x, y)), rules, rules.only("proved").match(x))
 
 
 def _trained(x: Tensor, y: Tensor, progress: Progress) -> nn.Module:

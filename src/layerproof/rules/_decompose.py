@@ -21,7 +21,7 @@ from layerproof.rules._subject import Source
 from layerproof.verify import Query, Witness, as_query, boxes_of, inputs, verify
 
 SAMPLES, PIECE_SAMPLES, MAX_RULES = 10_000, 1000, 4
-RULES_SHARE, RULES_SECONDS, STEP_SHARE = 0.25, 10.0, 0.1
+RULES_SHARE, RULES_SECONDS, STEP_SHARE = 0.25, 4.0, 0.1
 """Of the time: for inferring the rules, up to so many seconds, and for one piece by a rule."""
 MAX_DEPTH, MAX_BOXES = 4, 64
 

@@ -184,10 +184,11 @@ class Rules(Sequence[Rule]):
             return f"class = {names[conclusion]}"
         return self.subject.outputs.show(conclusion)
 
+    def condition_texts(self, rule: Rule) -> list[str]:
+        return precondition(rule.conditions, self.layer, self.subject.schema) or ["true"]
+
     def precondition_text(self, rule: Rule) -> str:
-        return (
-            " and ".join(precondition(rule.conditions, self.layer, self.subject.schema)) or "true"
-        )
+        return " and ".join(self.condition_texts(rule))
 
     def region_text(self) -> list[str]:
         return self.region.describe(self.subject.schema) if self.region else []

@@ -6,20 +6,17 @@ from itertools import islice
 
 import numpy as np
 
-from layerproof.rules._region import sample, snapped
+from layerproof.rules._region import sample
 from layerproof.rules._rule import Array, Conclusion
 from layerproof.rules._search.atlas import Atlas
 from layerproof.rules._search.cover import Candidate, as_bits, as_mask, covered_by
 from layerproof.rules._search.grid import Faces, Grid, Marks, Planner
+from layerproof.rules._search.hunter import Hunter
 from layerproof.rules._search.task import Task
-from layerproof.rules._surface import Surface
 
 MAX_INPUTS = 32
 POINTS, OBSTACLES = 60_000, 40_000
 SEEDS, SEED_TRIES, TRIES = 12, 25, 150
-SAMPLES, DESCENTS, STEPS, KEPT = 8000, 384, 25, 200
-"""Of one attack: its samples, how many descend and how far, and the most obstacles that it adds."""
-MAX_REPLANS = 400
 REVISIONS, WORTH_REVISING, REVISION_POINTS = 4, 1.03, 10
 """Passes over a full list, and the factor and the points by which a new box must be better."""
 OWED = 5
@@ -31,13 +28,12 @@ class Prospect:
     """The work on one conclusion."""
 
     conclusion: Conclusion
-    surface: Surface
+    hunter: Hunter
     atlas: Atlas
     obstacles: Marks
     planner: Planner
     wanted: int
     """The uncovered points that have the conclusion."""
-    need: float
     plan: Faces | None = None
     gain: float = np.inf
     """Of the plan. Without one, more than any plan can have."""
@@ -95,30 +91,21 @@ class Boxes:
 
     def _prospect(self, conclusion: Conclusion) -> Prospect:
         task, prover = self._task, self._prover
-        surface, having = (
-            Surface(prover.bare, prover.goal(conclusion), np.float32),
-            task.having[conclusion],
-        )
-        obstacles, atlas = Marks(self._grid), Atlas(prover, conclusion, task.workers)
-        planner = Planner(self._grid, self._points, obstacles, task.random)
+        hunter, obstacles = Hunter(prover, conclusion, task.random), Marks(self._grid)
         x = np.vstack(
             [self._x, sample(prover.region.ends, self._schema, OBSTACLES, task.random, 0.3)]
         )
-        excess = surface.excess(self._schema.to_network(x))
-        need = 2 * prover.margin
-        failing = x[excess < need][:OBSTACLES]
+        failing = x[hunter.excess(x) < 0][:OBSTACLES]
         obstacles.add(failing, failing)
-        return Prospect(
-            conclusion, surface, atlas, obstacles, planner, as_bits(having[:POINTS]), need
-        )
+        planner = Planner(self._grid, self._points, obstacles, task.random)
+        atlas, wanted = Atlas(prover, conclusion, task.workers), task.having[conclusion][:POINTS]
+        return Prospect(conclusion, hunter, atlas, obstacles, planner, as_bits(wanted))
 
     def _add_rule(self, own: Prospect, rivals: list[Prospect], deadline: float) -> None:
         """Work on its best box, until that is proved or another conclusion's promises more."""
         if own.plan is None:
             self._plan(own)
-        for _ in range(MAX_REPLANS):
-            if own.plan is None or time.monotonic() > deadline:
-                return
+        while own.plan is not None and time.monotonic() < deadline:
             if own.gain < max(rival.gain for rival in rivals):
                 return
             box = self._grid.box(own.plan)
@@ -128,14 +115,12 @@ class Boxes:
                     self._accept(own, own.plan)
                     return
                 for witness in outcome.witnesses:
-                    own.obstacles.add(witness[None], witness[None])
                     self._attack(own, box, witness)
                 if time.monotonic() > deadline:
                     self._salvage(own, own.plan)
                     return
                 own.obstacles.add_interiors(outcome.hard)
             self._plan(own, own.planner.repaired(own.plan, own.wanted))
-        own.gain = 0
 
     def _salvage(self, own: Prospect, faces: Faces) -> None:
         """Out of time, settle for the best box within what is proved."""
@@ -162,39 +147,18 @@ class Boxes:
         planner, wanted = own.planner, own.wanted
         options = [] if faces is None else [planner.improved(faces, wanted, SEED_TRIES)]
         if not options or planner.gain(options[0], wanted) < 0.7 * own.gain:
-            rows = np.flatnonzero(as_mask(wanted, len(self._x)))
-            excess = own.surface.excess(
-                self._schema.to_network(
-                    self._x[rows := self._task.random.permutation(rows)[: 8 * SEEDS]]
-                )
-            )
-            seeds = filter(None, map(planner.from_seed, self._x[rows[excess > own.need]]))
+            x = self._task.random.permutation(self._x[as_mask(wanted, len(self._x))])[: 8 * SEEDS]
+            seeds = filter(None, map(planner.from_seed, x[own.hunter.excess(x) > 0]))
             options += [planner.improved(seed, wanted, SEED_TRIES) for seed in islice(seeds, SEEDS)]
             options.sort(key=lambda faces: -planner.gain(faces, wanted))
             options = [planner.improved(faces, wanted, TRIES) for faces in options[:2]]
         own.plan = max(options, key=lambda faces: planner.gain(faces, wanted), default=None)
         own.gain = 0 if own.plan is None else planner.gain(own.plan, wanted)
 
-    def _attack(self, own: Prospect, box: Array, near: Array | None = None) -> bool:
-        """Add the failing points that sampling and descent find in a box. Are there any?"""
-        schema, random, surface = self._schema, self._task.random, own.surface
-        box = box.clip(*self._prover.region.ends)
-        if near is None:
-            x = sample(box, schema, SAMPLES, random, 0.4)
-        else:
-            x = near + (box[1] - box[0]) * random.normal(
-                size=(SAMPLES, len(near))
-            ) * 0.2 ** random.uniform(1, 4, (SAMPLES, 1))
-            x = snapped(x, box, schema)
-        excess = surface.excess(schema.to_network(x))
-        if (excess < own.need).sum() < KEPT // 10:
-            starts = np.vstack([x[excess.argsort()[: DESCENTS // 2]], x[: DESCENTS // 2]])
-            ends = surface.descend(schema.to_network(starts), schema.to_network(box), STEPS, random)
-            x = np.vstack(
-                [x[excess < own.need], snapped(schema.from_network("input", ends), box, schema)]
-            )
-            excess = surface.excess(schema.to_network(x))
-        failing = x[excess < own.need][:KEPT]
+    def _attack(self, own: Prospect, box: Array, witness: Array | None = None) -> bool:
+        """Add the failing points that are found in a box, with those around. Are there any?"""
+        failing = own.hunter.find(box) if witness is None else witness[None]
         if len(failing):
+            failing = own.hunter.spread(failing)
             own.obstacles.add(failing, failing)
         return bool(len(failing))

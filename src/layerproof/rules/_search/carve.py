@@ -24,7 +24,7 @@ ROUNDS, CLEAN_ROUNDS, MAX_IDLE = 250, 3, 15
 """In all; without a failing vertex before the next step; before an unused condition goes."""
 PEEL, PEEL_BESIDE_CUTS = 0.05, 0.01
 """The largest share of the points that one round gives up."""
-RAISE = 0.5
+RAISE = 1.0
 """As a share of the points' extent."""
 LEAST_KEPT = 0.03
 """With a smaller share of the points left, a start from fewer would have done better."""
@@ -103,13 +103,17 @@ class Carving:
 
     def _conditions(self) -> Conditions:
         """Rounded down where a ceiling was raised, and else up with more digits."""
-        tops, ceilings, found = self._heights.max(1), self._ceiling(), []
-        rows = zip(self._directions, tops, ceilings, self._extents() / 100, strict=True)
+        tops, bounds = self._heights.max(1), dict[bytes, float]()
+        rows = zip(
+            self._directions + 0.0, tops, self._ceiling(), self._extents() / 100, strict=True
+        )
         for at, (direction, top, ceiling, step) in enumerate(rows):
-            if at >= self._box or ceiling < self._limits[at]:
-                down = to_step(ceiling, step, math.floor)
-                bound = down if down >= top else to_step(top, step / 100, math.ceil)
-                found.append(Condition.at_most(direction, bound))
+            down = to_step(ceiling, step, math.floor)
+            bound = down if down >= top else to_step(top, step / 100, math.ceil)
+            if at >= self._box or max(ceiling, bound) < self._limits[at]:
+                key = direction.tobytes()
+                bounds[key] = min(bound, bounds.get(key, bound))
+        found = (Condition.at_most(np.frombuffer(key), bound) for key, bound in bounds.items())
         return tuple(sorted(found, key=lambda each: (len(each.neurons), each.neurons)))
 
     def _deficits(self, vertices: Vertices) -> Array:

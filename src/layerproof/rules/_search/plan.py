@@ -14,10 +14,12 @@ from layerproof.rules._search.strengthen import settle, try_quickly
 from layerproof.rules._search.task import Having, Task, in_parallel
 from layerproof.rules._table import Table
 
-LEAVES, SEARCH, SETTLING, CLOSING = 0.03, 0.9, 0.7, 0.97
+LEAVES, SEARCH, SHORTENING, SETTLING, CLOSING = 0.03, 0.85, 0.9, 0.7, 0.97
 """Each stage ends at this share of the time that is left when it starts."""
 PASSES = 4
 INSIDE = 200
+RULE_SECONDS = 1.0
+"""The least time for dropping one rule's conditions."""
 
 
 def search(task: Task, kinds: tuple[str, ...], precision: float, deadline: float) -> None:
@@ -36,6 +38,9 @@ def search(task: Task, kinds: tuple[str, ...], precision: float, deadline: float
             polytopes.Polytopes(task).run(until(SEARCH))
     elif not prover.subject.depth and width <= boxes.MAX_INPUTS:
         boxes.Boxes(task).run(deadline)
+    if prover.subject.depth:
+        _shorten(task, task.proved(), until(SHORTENING))
+    before = set(task.found)
     # Where there is room left, the leaves are decided, and their witnesses shape the next trees.
     witnesses: list[Array] = []
     for _ in range(PASSES):
@@ -43,8 +48,7 @@ def search(task: Task, kinds: tuple[str, ...], precision: float, deadline: float
             break
         witnesses += fresh
         leaves = _mined(task, *_with_witnesses(task, np.array(witnesses)), kinds, precision)
-    if prover.subject.depth or width > boxes.MAX_INPUTS:
-        _shorten(task, deadline)
+    _shorten(task, [c for c in task.proved() if c not in before], deadline)
 
 
 def _mined(
@@ -77,13 +81,21 @@ def _with_witnesses(task: Task, x: Array) -> tuple[Table, Having]:
     ), having
 
 
-def _shorten(task: Task, deadline: float) -> None:
-    rules = choose(task.proved(), task.max_rules)
+def _shorten(task: Task, among: list[Candidate], deadline: float) -> None:
+    """Those that made the list, the first of which matter most."""
+    rules = [rule for rule in choose(task.proved(), task.max_rules) if rule in among]
+    seconds = max((deadline - time.monotonic()) * task.workers / (len(rules) + 1), RULE_SECONDS)
 
     def shorten(rule: Candidate) -> Candidate:
         rows = np.flatnonzero(as_mask(rule.rows, len(task.table)))[:INSIDE]
         inside = task.table.values[rows].astype(np.float64)
-        conditions = shortened(task.prover, rule.conditions, rule.conclusion, inside, deadline)
+        conditions = shortened(
+            task.prover,
+            rule.conditions,
+            rule.conclusion,
+            inside,
+            min(deadline, time.monotonic() + seconds),
+        )
         return task.candidate(conditions, rule.conclusion)
 
     for done, (at, shorter) in enumerate(in_parallel(shorten, rules, task.workers, deadline)):

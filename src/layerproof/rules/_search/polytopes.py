@@ -18,6 +18,8 @@ MAX_POINTS, MIN_POINTS, SHRINK = 3000, 12, 8
 SEEDS, SAMPLE = 32, 2000
 ROUND_SECONDS, MAX_TRIES = 5.0, 8
 """How long a round should take, and how many carvings one place in the list may get."""
+PATIENCE = (1.5, 6.0)
+"""The fewest and the most seconds that one carving is given."""
 MAX_FAILURES = 3
 """Rounds in a row that add nothing."""
 
@@ -43,6 +45,7 @@ class Polytopes:
         """The list grows at the pace that fills it by the deadline. The best of each round join."""
         task, seconds, failures, places = self._task, 1.0, 0, 0.0
         chosen: list[Candidate] = []
+        self._patience = float(np.clip((deadline - time.monotonic()) / task.max_rules, *PATIENCE))
         while places < task.max_rules and failures < MAX_FAILURES:
             start, covered = time.monotonic(), covered_by(chosen)
             count = task.workers * int(np.clip(ROUND_SECONDS / seconds, 2, 4 + len(chosen) // 4))
@@ -94,7 +97,11 @@ class Polytopes:
         while True:
             points = self._neighbourhood(job, random)
             carving = Carving(self._task.prover, surface, points, self._spread, style, random)
-            if (conditions := carving.run(job.conclusion, deadline)) is not None:
+            if (
+                conditions := carving.run(
+                    job.conclusion, min(deadline, time.monotonic() + self._patience)
+                )
+            ) is not None:
                 return self._task.candidate(conditions, job.conclusion)
             if job.size <= MIN_POINTS or time.monotonic() > deadline:
                 return None

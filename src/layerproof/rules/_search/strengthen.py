@@ -84,7 +84,7 @@ def _stronger(task: Task, leaf: Candidate) -> Iterator[Conditions]:
     if task.prover.subject.depth:
         agreed = [Condition.on(n, "<=", 0) for n in neurons[high <= 0]]
         agreed += [Condition.on(n, ">", 0) for n in neurons[low > 0]]
-        pattern = tuple(dict.fromkeys((*leaf.conditions, *agreed)))
+        pattern = tuple(sorted(dict.fromkeys((*leaf.conditions, *agreed)), key=lambda c: c.neurons))
         if pattern != leaf.conditions:
             yield pattern
         clearly = to_step(100 * task.prover.margin, 100 * task.prover.margin)

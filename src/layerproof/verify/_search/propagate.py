@@ -19,10 +19,15 @@ FAN_IN, MAX_EDGES, MAX_SWEEPS = 8, 50_000, 40
 
 
 def is_sparse(problem: Problem) -> bool:
-    """Few weights for each neuron, and far fewer than there might be."""
-    maps = [matrix for layer in problem.layers for matrix in layer.terms.values()]
-    edges, possible = sum(m.entries for m in maps), sum(m.shape[0] * m.shape[1] for m in maps)
-    return 0 < edges <= min(MAX_EDGES, FAN_IN * problem.size, possible // 2)
+    """Few weights for each neuron, and far fewer than there might be.
+
+    Constraints are sparse on any network, so they must not be what makes it so.
+    """
+    maps = [[*layer.terms.values()] for layer in problem.layers]
+    edges = [sum(matrix.entries for matrix in own) for own in maps]
+    possible = [sum(matrix.shape[0] * matrix.shape[1] for matrix in own) for own in maps]
+    few = 0 < sum(edges) <= min(MAX_EDGES, FAN_IN * problem.size, sum(possible) // 2)
+    return few and sum(edges[:-1]) <= sum(possible[:-1]) // 2
 
 
 class _Sums(NamedTuple):
