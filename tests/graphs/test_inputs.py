@@ -136,6 +136,13 @@ def test_a_schema_scales_features_and_must_fit_the_graphs():
         open_subject(model, zoo.graph([5, 10]), Schema((scaled,)))
 
 
+def test_the_members_of_a_one_hot_group_are_binary_whatever_their_type():
+    features = tuple(Feature(name, lower=Fraction(0), upper=Fraction(1)) for name in "ab")
+    schema = Schema(features, one_hot=(frozenset([0, 1]),))
+    nodes = open_subject(zoo.Function(lambda x, _: x), None, schema).domain.nodes
+    assert nodes.contains(np.array([[0, 1], [0.5, 0.5], [1, 1]])).tolist() == [True, False, False]
+
+
 class Typed(nn.Module):
     def forward(self, x_dict, edge_index_dict):
         return x_dict

@@ -55,21 +55,34 @@ class _Sketch:
     def _add(self, formula: Formula, at: _Node | None, name: str, depth: int, absent: bool) -> None:
         for part in logic.conjuncts(formula):
             if isinstance(part, logic.Count) and part.at == name and part.body != logic.TRUE:
-                none, before = part.most and not part.bound, self.rows
-                node = self._node(depth, absent or none)
-                if part.bound > 1 or (part.most and part.bound):
-                    node.lines.append(f"{'at most' if part.most else 'at least'} {part.bound}")
-                self.edges += [(node, at, True)] if at else []
-                self._add(part.body, node, logic.bound_by(name)[0], depth + 1, absent or none)
-                self.rows = max(self.rows, before + max(1, (len(node.lines) + 2) * LINE / ROW))
+                none = part.most and not part.bound
+                number = (
+                    "none" if none else f"{'at most' if part.most else 'at least'} {part.bound}"
+                )
+                self._branch(
+                    part.body, at, name, depth, absent or none, [number] * (number != "at least 1")
+                )
+            elif isinstance(part, logic.Compare) and not at:
+                for term, _ in part.sum.terms:
+                    if isinstance(term, logic.Total) and not isinstance(term.body, logic.Sum):
+                        self._branch(term.body, at, name, depth, absent, ["counted"])
             elif isinstance(part, logic.Match):
                 self._ring(part, depth, absent or part.negated)
             elif at:
                 at.lines += self._label(part, name)
 
+    def _branch(
+        self, body: Formula, at: _Node | None, name: str, depth: int, absent: bool, lines: list[str]
+    ) -> None:
+        node, before = self._node(depth, absent), self.rows
+        node.lines += lines
+        self.edges += [(node, at, True)] if at else []
+        self._add(body, node, logic.bound_by(name)[0], depth + 1, absent)
+        self.rows = max(self.rows, before + max(1, (len(node.lines) + 2) * LINE / ROW))
+
     def _ring(self, match: logic.Match, depth: int, absent: bool) -> None:
         ring = {}
-        for at, name in enumerate(match.names):
+        for at, name in enumerate(_depth_first(match, match.names[0], [])):
             angle = 2 * math.pi * at / len(match.names)
             ring[name] = self._node(
                 depth + 0.5 - 0.45 * math.cos(angle), absent, 0.9 + 0.9 * math.sin(angle)
@@ -118,6 +131,16 @@ def draw(properties: Sequence["GraphProperty"]) -> str:
         f'<style>{STYLE}</style><defs>{ARROW}</defs><rect width="100%" height="100%" fill="#fff"/>'
         f"{''.join(parts)}</svg>"
     )
+
+
+def _depth_first(match: logic.Match, name: str, seen: list[str]) -> list[str]:
+    """The order around a ring in which few edges cross."""
+    seen.append(name)
+    for ends in ((link.source, link.target) for link in match.links):
+        for other in ends if name in ends else ():
+            if other not in seen:
+                _depth_first(match, other, seen)
+    return seen
 
 
 def _text(x: float, y: float, text: str, more: str = "") -> str:

@@ -30,7 +30,10 @@ def declared(schema: Schema, edge: bool) -> Declared:
     groups = [group for group in schema.one_hot if not group.isdisjoint(own)]
     if not all(group.issubset(own) for group in groups):
         raise DataError("a one-hot group in the schema mixes features of nodes and of edges")
-    features = (schema.inputs[at] for at in own)
+    hot = set[int]().union(*groups)
+    features = (
+        replace(schema.inputs[at], type="binary") if at in hot else schema.inputs[at] for at in own
+    )
     return Declared(
         tuple(replace(feature, name=feature.name.removeprefix(EDGE)) for feature in features),
         tuple(tuple(map(own.index, sorted(group))) for group in groups),

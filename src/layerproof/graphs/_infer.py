@@ -85,8 +85,13 @@ def infer_graph_properties(
     )
 
 
-def _equates(proposal: Proposal) -> bool:
-    return any(getattr(part, "tolerance", 0) for part in logic.walk(proposal.claim))
+def _subject(proposal: Proposal) -> object:
+    """What its conclusion settles. All equations for one output settle the same."""
+    parts = list(logic.walk(proposal.claim))
+    equation = any(isinstance(part, logic.Compare) and part.tolerance for part in parts)
+    return (
+        {part for part in parts if isinstance(part, logic.Output)} if equation else proposal.claim
+    )
 
 
 class _Trial:
@@ -198,10 +203,7 @@ class _Trial:
     def _adds(self, proposal: Proposal, proved: list[Proposal]) -> bool:
         """Whether proved properties with its conclusion leave any real part of its matches."""
         mask = self._mask(proposal) & self.mining.run.holds(proposal.claim)[self.mining.instances]
-        alike = (
-            p for p in proved if p.claim == proposal.claim or (_equates(p) and _equates(proposal))
-        )
-        left = mask & ~self._union(alike)
+        left = mask & ~self._union(p for p in proved if _subject(p) == _subject(proposal))
         empty = proposal in self.verdicts and self.verdicts[proposal].status == "empty"
         return bool(left.sum() > 0.02 * mask.sum()) and not empty
 
@@ -219,9 +221,7 @@ class _Trial:
             for p in logic.walk(premise)
         )
         status: Status = "proved-locally" if local and not limits else "likely"
-        status, witness = (
-            "refuted" if universal and verdict.counterexample else status,
-            verdict.counterexample,
-        )
-        reason = verdict.reason or (ELSEWHERE if status != "refuted" else "")
+        witness, reason = verdict.counterexample, verdict.reason or ELSEWHERE
+        if witness and universal:
+            status, reason = "refuted", ""
         return GraphProperty(premise, claim, status, domain, None, local, witness, reason)
