@@ -29,12 +29,17 @@ def trials(seed, count, seconds):
         ["custom", "gine"][seed % 2] if mixed else ["sage", "custom", "gin", "graph"][seed // 3 % 4]
     )
     aggrs = random.choice(AGGREGATIONS, 1 + (random.random() < 0.5)).tolist()
-    model = zoo.Stack(kind, aggrs, 1 + mixed, int(mixed), 2, 1, pool, seed)
+    model = zoo.Stack(kind, aggrs, 1 + mixed, int(mixed), 4, 1, pool, seed)
     subject = open_subject(model, None, zoo.MIXED if mixed else zoo.FLAG)
     program = dissect(subject.model)
     for _ in range(count):
         directed = random.random() < 0.6
-        data = zoo.tangle(random, mixed, directed)
+        # The most extreme output among several graphs is the hardest for a bound to reach.
+        graphs, sign = (
+            [zoo.tangle(random, mixed, directed) for _ in range(12)],
+            random.choice([-1, 1]),
+        )
+        data = max(graphs, key=lambda graph: (sign * zoo.run(model, graph)).max())
         degree = (
             int(np.bincount(data.edge_index[1], minlength=1).max())
             if random.random() < 0.8
@@ -42,7 +47,7 @@ def trials(seed, count, seconds):
         )
         nodes = data.num_nodes if pool and degree is not None else None
         domain = replace(subject.domain, directed=directed, max_degree=degree, max_nodes=nodes)
-        node = 0 if pool else int(random.integers(data.num_nodes))
+        node = int((sign * zoo.run(model, data)).argmax())
         parts = []
         for _ in range(random.integers(1, 5)):
             text = zoo.condition(random, mixed, *(("graph", 2, ()) if pool else ("self",)))
