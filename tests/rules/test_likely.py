@@ -80,3 +80,16 @@ def test_leaves_part_the_rows_at_any_scale(scale):
     leaves = grow_leaves(values, targets)
     assert (sum(leaf.holds(values) * 1 for leaf in leaves) == 1).all()
     assert sum((targets[leaf.holds(values)] == leaf.target).sum() for leaf in leaves) > 1980
+
+
+def test_a_class_that_needs_many_bounds_is_mined_as_one_large_box():
+    class Ball(nn.Module):
+        def forward(self, x):
+            return torch.stack([0.98 - x.abs().amax(1), 0 * x[:, 0]], 1)
+
+    rules = lp.infer_rules(Ball(), uniform(8000, 25), layer="input", post=0, precision=0.98)
+    assert (rules[0].status, rules[0].recall > 0.5, rules[0].precision > 0.96) == (
+        "likely",
+        True,
+        True,
+    )

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layerproof.rules._rule import Conclusion, Conditions
 from layerproof.rules._search.cover import Candidate, as_bits, as_mask, choose, covered_by
+from layerproof.rules._search.peel import peeled
 from layerproof.rules._search.task import Having, matching
 from layerproof.rules._table import Table
 from layerproof.rules._tree import Leaf, grow_leaves
@@ -36,7 +36,17 @@ def mine(
     left = np.ones(len(table), bool)
     while left.any():
         for kind in kinds:
-            fresh = list(_nodes(table, left, having, precision, kind, random))
+            if kind == "peeled":
+                rules = _peeled(table, left, having, precision, max_rules, random)
+            else:
+                rules = _nodes(table, left, having, precision, kind, random)
+            fresh = []
+            for conditions, conclusion in rules:
+                met = matching(table, conditions)
+                hits, asked = met & having[conclusion], precision[conclusion]
+                # It may also hold rows that are already covered, and have another conclusion.
+                if left.all() or hits.sum() >= asked * met.sum():
+                    fresh.append(Candidate(conditions, conclusion, as_bits(hits), "unknown"))
             found += fresh
             yield fresh
         chosen, before = choose(found, max_rules), left.sum()
@@ -55,7 +65,7 @@ def _nodes(
     precision: dict[Conclusion, float],
     kind: str,
     random: np.random.Generator,
-) -> Iterator[Candidate]:
+) -> Iterator[tuple[Conditions, Conclusion]]:
     """The highest nodes that are precise enough, both on the tree's own rows and on others."""
     rows, conclusions = random.permutation(np.flatnonzero(left)), list(having)
     most = max(TREE_VALUES // table.values.shape[1], TREE_ROWS)
@@ -85,6 +95,21 @@ def _nodes(
         ):
             continue
         taken.append(node)
-        conditions: Conditions = node.conditions(table.neurons)
-        found = Candidate(conditions, conclusion, 0, "unknown")
-        yield replace(found, rows=as_bits(matching(table, conditions) & having[conclusion]))
+        yield node.conditions(table.neurons), conclusion
+
+
+def _peeled(
+    table: Table,
+    left: NDArray[np.bool_],
+    having: Having,
+    precision: dict[Conclusion, float],
+    most: int,
+    random: np.random.Generator,
+) -> Iterator[tuple[Conditions, Conclusion]]:
+    """A box for each of the conclusions with the most uncovered rows."""
+    for conclusion in sorted(having, key=lambda c: -int((having[c] & left).sum()))[:most]:
+        rows = random.permutation(np.flatnonzero(left | ~having[conclusion]))[: 2 * TREE_ROWS]
+        parts = rows[len(rows) // 3 :], rows[: len(rows) // 3]
+        conditions = peeled(table, having[conclusion], parts, precision[conclusion], random)
+        if conditions is not None:
+            yield conditions, conclusion
