@@ -1,10 +1,13 @@
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 from small import random_module, uniform, write_nnet
 from small import run as forward
+
+from layerproof.rules import _infer
 
 SCHEMA = """
 inputs = [{ name = "speed", unit = "m/s" }, { name = "angle" }, { name = "height" }]
@@ -106,3 +109,20 @@ def test_the_four_applications(run, module, scores):
 )
 def test_bad_input_exits_with_2(run, module, line, message):
     assert message in run(line, status=2).err
+
+
+@pytest.mark.parametrize("stage", ["mine", "_best"])
+def test_it_saves_when_it_is_asked_to_end_twice(run, module, monkeypatch, stage):
+    def signalling(function):
+        def call(*arguments):
+            signal.raise_signal(signal.SIGTERM)
+            return function(*arguments)
+
+        return call
+
+    before = signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)
+    for name in {stage, "_best"}:
+        monkeypatch.setattr(_infer, name, signalling(getattr(_infer, name)))
+    assert "Interrupted" in run(f"{INFER} --sample 2000 --no-prove --precision 0.8").out
+    assert bool(json.loads(Path("rules.json").read_text())["rules"]) == (stage == "_best")
+    assert (signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)) == before

@@ -1,7 +1,10 @@
 """`layerproof rules infer`, `match`, `show`, `prove` and `export`."""
 
 import json
+import os
 import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -86,9 +89,7 @@ def infer(
     arguments.check_output(output, model, data, schema, weights, transform, *(region or ()))
     import layerproof as lp
 
-    # Asked to end, it saves what it has, as it does on Ctrl-C.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with _interruptible() as hold:
         with working() as progress:
             rules = lp.infer_rules(
                 model,
@@ -113,10 +114,35 @@ def infer(
                 seed=seed,
                 progress=progress,
             )
+            hold()
         rules.save(output)
-    finally:
-        signal.signal(signal.SIGTERM, before)
     show_rules(rules, full, as_json, output)
+
+
+@contextmanager
+def _interruptible() -> Iterator[Callable[[], None]]:
+    """SIGTERM acts as Ctrl-C does, but once only: `timeout` sends it twice, and to workers too.
+
+    After the function that this gives is called, neither interrupts.
+    """
+    parent, signals = os.getpid(), (signal.SIGTERM, signal.SIGINT)
+    before = list(map(signal.getsignal, signals))
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if os.getpid() == parent:  # It stops its workers.
+            raise KeyboardInterrupt
+
+    def hold() -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_IGN)
+
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield hold
+    finally:
+        for number, handler in zip(signals, before, strict=True):
+            signal.signal(number, handler)
 
 
 @app.command()

@@ -10,6 +10,7 @@ import numpy as np
 
 from layerproof.data import Columns, blaming, no_progress
 from layerproof.errors import DataError, QueryError
+from layerproof.rules._options import check_search
 from layerproof.rules._prover import Prover
 from layerproof.rules._region import sample, snapped, within
 from layerproof.rules._rule import Array, Conclusion, Inequalities
@@ -53,6 +54,7 @@ def attack(
     columns: Columns | None = None,
 ) -> list[Adversarial]:
     """Around the data's first `limit` rows, or as many inputs from the region. Nearest first."""
+    check_search(seed=seed)
     epsilon = EPSILON if epsilon is None else epsilon
     if not 0 < epsilon <= 1 or limit < 1:
         raise QueryError(
@@ -124,6 +126,7 @@ class _Search:
         for batch in batches(dataset, self._subject, "", no_progress):
             if ids := [name for row, name in enumerate(batch.ids) if row not in batch.faults]:
                 with blaming(dataset.name):
+                    self._subject.check_bytes(batch.inputs, self.ends)
                     _, x, finite = self._subject.prepare(batch.inputs)
                 assert x is not None
                 usable = within(x, self.ends, self._schema) & finite

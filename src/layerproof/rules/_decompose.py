@@ -1,6 +1,5 @@
 """Prove A => B in two steps, by way of rules on a hidden layer."""
 
-import math
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from layerproof.errors import ModelError, QueryError
 from layerproof.parallel import cores, one_blas_thread
 from layerproof.rules._infer import infer_rules
 from layerproof.rules._open import Feeding, open_subject
+from layerproof.rules._options import check_search
 from layerproof.rules._prover import Prover
 from layerproof.rules._region import sample
 from layerproof.rules._rule import Array, Conclusion, Inequalities
@@ -72,9 +72,8 @@ def decompose(
 
     `given` is an expression, a `Query` or a VNN-LIB file that speaks of the inputs alone.
     """
+    check_search(timeout, workers, seed)
     start, random = time.monotonic(), np.random.default_rng(seed)
-    if not 0 <= timeout < math.inf:
-        raise QueryError(f"a time limit must be a finite number of seconds, not {timeout}")
     subject, obstacle = open_subject(
         Source.of(model, weights), "input", None, Feeding(schema, argmin)
     )

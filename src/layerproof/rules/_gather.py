@@ -43,6 +43,8 @@ def gather(model: Any, data: Any, options: InferOptions, random: np.random.Gener
         example = stream.example()
     subject, obstacle = open_subject(source, options.layer, example, options)
     schema, known = subject.schema, _known(subject, options.region)
+    if example is not None:
+        subject.check_bytes(example, known)
     if stream is None:
         if known is None:
             raise DataError(f"--sample needs a --region for {source.name}, or give --data")
@@ -68,6 +70,11 @@ def gather(model: Any, data: Any, options: InferOptions, random: np.random.Gener
         or options.classes
         or (source.model and source.model.class_names)
     )
+    if options.classes and len(options.classes) != subject.outputs.classes:
+        raise DataError(
+            f"--classes lists {len(options.classes)} names, and {source.name} has "
+            f"{subject.outputs.classes} classes"
+        )
     columns = stream.dataset.columns or Columns()
     return Gathered(
         subject, region, table, columns, tuple(names) if names else None, obstacle, notes

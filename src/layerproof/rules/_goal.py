@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -23,6 +23,9 @@ ROUNDING = Fraction(1, 2**20)
 """What float32 may add to the result of a sigmoid or a tanh."""
 FLAT, FLAT_LEAD = 4, Fraction(1, 1000)
 """Within +-FLAT, a lead of FLAT_LEAD survives a float32 sigmoid or tanh. Beyond, they may tie."""
+FAINT = 80
+"""Logits this far below another are at the end of float32's range after a softmax, and may tie."""
+MAX_CASES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +121,10 @@ class Outputs:
         """On what enters the ending, if one is named."""
         cases = output_cases(self.failure(conclusion), ending, ROUNDING)
         if ending in ("sigmoid", "tanh"):
-            choices = (itertools.product(*map(_with_ties, case)) for case in cases)
-            cases = [list(case) for alternatives in choices for case in alternatives]
+            cases = _widened(cases, _with_ties)
+        elif ending == "softmax" and (self._lowest or not isinstance(conclusion, int)):
+            # The highest output is never faint.
+            cases = _widened(cases, lambda atom: _with_underflow(atom, self.width))
         return Goal(conclusion, cases, self.width)
 
     def conclusions(self, post: Any, y: Array | None = None) -> list[Conclusion]:
@@ -166,6 +171,27 @@ class Outputs:
 def stand_in(inputs: int, width: int) -> Network:
     """A network with only sizes, against which to read expressions."""
     return Network("the model", (inputs,), inputs, (width,), (), Affine.constant(np.zeros(width)))
+
+
+def _widened(
+    cases: list[list[Atom]], alternatives: Callable[[Atom], list[Atom]]
+) -> list[list[Atom]]:
+    choices = (chosen for case in cases for chosen in itertools.product(*map(alternatives, case)))
+    found = list(map(list, itertools.islice(choices, MAX_CASES + 1)))
+    if len(found) > MAX_CASES:
+        raise QueryError(
+            "its last operator can round too many of these outputs to a tie; export it without that"
+        )
+    return found
+
+
+def _with_underflow(atom: Atom, width: int) -> list[Atom]:
+    """The alternatives to a <= b, once a float32 softmax has rounded both to about 0."""
+    if atom.strict:
+        return [atom]
+    (b, _), (a, _) = sorted(atom.coefficients.items(), key=lambda term: term[1])
+    others = (a._replace(position=at) for at in range(width) if at not in (a.position, b.position))
+    return [atom, *(Atom({a: Fraction(1), c: Fraction(-1)}, Fraction(-FAINT)) for c in others)]
 
 
 def _with_ties(atom: Atom) -> list[Atom]:

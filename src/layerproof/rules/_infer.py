@@ -44,17 +44,20 @@ def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
     deadline, random = time.monotonic() + chosen.budget, np.random.default_rng(chosen.seed)
     gathered = gather(model, data, chosen, random)
     subject, notes = gathered.subject, gathered.notes
-    conclusions = subject.outputs.conclusions(chosen.post, gathered.table.y)
+    order = random.permutation(len(gathered.table))
+    never_held_out = gathered.table.y[order[_held_out(len(order), HELD_OUT) :]]
+    conclusions = subject.outputs.conclusions(chosen.post, never_held_out)
     prover = _prover(gathered, conclusions) if chosen.prove else None
-    table, held_out = _split(gathered.table, PROVING_HELD_OUT if prover else HELD_OUT, random)
+    table, held_out = _split(gathered.table, PROVING_HELD_OUT if prover else HELD_OUT, order)
     having = {c: subject.outputs.have(c, table.y, table.labels) for c in conclusions}
     notes += [] if any(map(np.any, having.values())) else ["No row has the conclusion."]
-    kinds = (chosen.tree,) if chosen.tree else _trees(table, subject.setup.layer)
+    kinds: tuple[str, ...] = (chosen.tree,) if chosen.tree else _trees(table, subject.setup.layer)
     found: list[Candidate] = []
     deadline = max(deadline, time.monotonic() + chosen.budget / 2)
     try:
         if prover is None:
             precision = {c: chosen.precision or _precision(c, rows) for c, rows in having.items()}
+            kinds += () if chosen.tree else ("peeled",)
             for fresh in mine(table, having, precision, kinds, chosen.max_rules, deadline, random):
                 found += fresh
         else:
@@ -63,8 +66,18 @@ def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
                 prover, table, having, chosen.max_rules, workers, random, chosen.progress, found
             )
             search(task, kinds, chosen.precision or 1.0, deadline)
+        if not found and any(map(np.any, having.values())):
+            notes.append("No rule was precise enough; give more rows, or a lower --precision.")
+        return _finished(gathered, prover, _best(found, chosen.max_rules), held_out)
     except KeyboardInterrupt:
         notes.append("Interrupted: these are the rules that had been found by then.")
+        return _finished(gathered, prover, _best(found, chosen.max_rules), held_out)
+
+
+def _finished(
+    gathered: Gathered, prover: Prover | None, rules: list[Rule], held_out: Table
+) -> Rules:
+    subject = gathered.subject
     record = Record(
         model=subject.setup,
         region=gathered.region,
@@ -72,8 +85,8 @@ def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
         canary=canary(subject, gathered.region) if prover else (),
         columns=gathered.columns,
         classes=gathered.classes,
-        notes=tuple(notes),
-        **measured(_best(found, chosen.max_rules), held_out, subject.outputs),
+        notes=tuple(gathered.notes),
+        **measured(rules, held_out, subject.outputs),
     )
     return Rules(subject, record)
 
@@ -96,9 +109,12 @@ def _prover(gathered: Gathered, conclusions: list[Conclusion]) -> Prover | None:
     return None
 
 
-def _split(table: Table, share: float, random: np.random.Generator) -> tuple[Table, Table]:
-    order = random.permutation(len(table))
-    count = min(int(share * len(table)), MAX_HELD_OUT) if len(table) >= MIN_ROWS else 0
+def _held_out(rows: int, share: float) -> int:
+    return min(int(share * rows), MAX_HELD_OUT) if rows >= MIN_ROWS else 0
+
+
+def _split(table: Table, share: float, order: NDArray[np.int64]) -> tuple[Table, Table]:
+    count = _held_out(len(table), share)
     fitting = table.rows(order[count:])
     # Rules read a few columns of many rows.
     return replace(fitting, values=np.asfortranarray(fitting.values)), table.rows(order[:count])

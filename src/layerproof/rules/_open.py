@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 from torch import Tensor
@@ -53,8 +54,10 @@ def open_subject(
     source: Source, layer: int | str | None, example: Raw | None, feeding: Feeding
 ) -> tuple[Subject, str]:
     """The subject, and why nothing can be proved about it, if that is so."""
-    if isinstance(layer, str) and layer.strip().isdecimal():
+    if isinstance(layer, Integral) or (isinstance(layer, str) and layer.strip().isdecimal()):
         layer = int(layer)
+    if not isinstance(layer, int | str | None):
+        raise ModelError(f"a layer is a whole number, a name or input, not {layer!r}")
     transform = None if feeding.transform is None else resolve_function(feeding.transform)
     run = _run(source, example, feeding.preprocessing, transform)
     network, obstacle = _import(source, run)

@@ -1,14 +1,15 @@
 """Everything that can be said about an inference, checked before any work is done."""
 
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any, Self
 
-from layerproof.data import Columns, Progress, no_progress
+from layerproof.data import Columns, Preprocessing, Progress, no_progress
 from layerproof.errors import LayerproofError, QueryError
 from layerproof.rules._open import Feeding
 
 TREES = ("patterns", "values")
-MAX_SAMPLE = 1 << 24
+MAX_SAMPLE, MAX_SECONDS = 1 << 24, 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +48,18 @@ class InferOptions(Feeding):
             raise LayerproofError(f"an option is unknown or of the wrong type ({error})") from error
 
     def __post_init__(self) -> None:
+        check_search(self.budget, self.workers, self.seed)
+        if self.classes is not None:
+            object.__setattr__(self, "classes", [str(name) for name in self.classes])
         faults = {
+            "max_rules and sample are whole numbers": not all(
+                isinstance(count, Integral) for count in (self.max_rules, self.sample or 0)
+            ),
+            "columns takes a layerproof.Columns": not isinstance(self.columns, Columns),
+            "preprocessing takes a layerproof.Preprocessing": (
+                not isinstance(self.preprocessing, Preprocessing)
+            ),
             "--max-rules must be at least 1": self.max_rules < 1,
-            "--budget must be a finite number of seconds": not 0 <= self.budget < 1e9,
             f"--sample takes from 1 to {MAX_SAMPLE:,} inputs": (
                 self.sample is not None and not 1 <= self.sample <= MAX_SAMPLE
             ),
@@ -57,9 +67,19 @@ class InferOptions(Feeding):
                 self.precision is not None and not 0 < self.precision <= 1
             ),
             f"--tree is {' or '.join(TREES)}": self.tree not in (None, *TREES),
-            "--workers must be at least 1": self.workers is not None and self.workers < 1,
-            "--seed must be from 0 to 2^32": not 0 <= self.seed <= 2**32,
         }
         for message, fault in faults.items():
             if fault:
                 raise QueryError(message)
+
+
+def check_search(seconds: Any = 0, workers: Any = None, seed: Any = 0) -> None:
+    """The options that every search has."""
+    if not (isinstance(seconds, Real) and 0 <= float(seconds) < MAX_SECONDS):
+        raise QueryError(
+            f"--budget and --timeout must be a finite number of seconds, not {seconds}"
+        )
+    if workers is not None and not (isinstance(workers, Integral) and int(workers) >= 1):
+        raise QueryError("--workers must be at least 1, and whole")
+    if not (isinstance(seed, Integral) and 0 <= int(seed) <= 2**32):
+        raise QueryError("--seed must be from 0 to 2^32, and whole")

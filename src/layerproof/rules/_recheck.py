@@ -12,6 +12,7 @@ from layerproof.parallel import cores
 from layerproof.rules._file import Record
 from layerproof.rules._goal import JUDGED
 from layerproof.rules._margin import rounding_margin
+from layerproof.rules._options import check_search
 from layerproof.rules._prover import Finding, Prover
 from layerproof.rules._region import sample
 from layerproof.rules._rule import Array, Conclusion, Inequalities, Rule
@@ -27,8 +28,7 @@ EMPTY_SECONDS = 2.0
 def recheck(
     subject: Subject, record: Record, timeout: float, workers: int | None, progress: Progress
 ) -> Record:
-    if not 0 <= timeout < math.inf:
-        raise QueryError(f"a time limit must be a finite number of seconds, not {timeout}")
+    check_search(timeout, workers)
     network, region, schema, workers = (
         subject.network,
         record.region,

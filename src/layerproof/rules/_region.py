@@ -18,6 +18,7 @@ from layerproof.verify import Query, as_query, boxes_of, inputs
 
 OPEN = 1e200
 """Stands for a side that the user left open."""
+LARGEST = 1e100
 FEW_FEATURES = 20
 
 
@@ -38,17 +39,22 @@ class Region:
 
     def describe(self, schema: Schema) -> list[str]:
         """A line for each input, or for each run of inputs with the same range."""
-        lines, start, count = [], 0, len(self.lower)
+        lines, start, count, whole = [], 0, len(self.lower), set(whole_inputs(schema))
+        units = [feature.unit for feature in schema.inputs] or [""] * count
+        units = [
+            f"{unit} (whole)".strip() if at in whole else unit for at, unit in enumerate(units)
+        ]
         for stop in range(1, count + 1):
             alike = stop < count and (self.ends[:, stop] == self.ends[:, start]).all()
-            if alike and count > FEW_FEATURES:
+            if alike and units[stop] == units[start] and count > FEW_FEATURES:
                 continue
             name = input_name(schema, start)
             name += f" .. {input_name(schema, stop - 1)}" if stop - start > 1 else ""
             low, high = map(shortest, self.ends[:, start])
-            unit = schema.inputs[start].unit if schema.inputs else ""
-            lines.append(f"{low} <= {name} <= {high} {unit}".rstrip())
+            lines.append(f"{low} <= {name} <= {high} {units[start]}".rstrip())
             start = stop
+        for group in map(sorted, schema.one_hot):
+            lines.append(f"exactly one of {', '.join(input_name(schema, at) for at in group)} is 1")
         return lines
 
 
@@ -78,7 +84,10 @@ def snapped(x: Array, ends: Array, schema: Schema) -> Array:
     """Points in a box, with whole inputs rounded and each one-hot group's largest set to 1."""
     x = x.clip(ends[0], ends[1])
     if whole := whole_inputs(schema):
-        largest = [(group, x[:, group].argmax(1)) for group in map(sorted, schema.one_hot)]
+        # A member that the box fixes at 1 comes first, and one that it fixes at 0 last.
+        favour = 2.0 * (ends[0] > 0) - 2.0 * (ends[1] < 1)
+        groups = map(sorted, schema.one_hot)
+        largest = [(group, (x[:, group] + favour[group]).argmax(1)) for group in groups]
         x[:, whole] = x[:, whole].round().clip(np.ceil(ends[0, whole]), np.floor(ends[1, whole]))
         for group, chosen in largest:
             x[:, group] = np.eye(len(group))[chosen]
@@ -121,6 +130,8 @@ def complete(known: Array, seen: Array | None, schema: Schema) -> Region:
         low = min(low, to_step(low, step, math.floor), ends[1, at])
         high = max(high, to_step(high, step, math.ceil), ends[0, at])
         ends[:, at] = np.where(np.isinf(ends[:, at]), (low, high), ends[:, at])
+    for at in np.flatnonzero((abs(ends) > LARGEST).any(0)).tolist():
+        raise QueryError(f"{input_name(schema, at)} goes past {LARGEST:g}; give a smaller --region")
     return Region(*map(tuple, (ends + 0.0).tolist()))
 
 

@@ -1,6 +1,7 @@
 """A rule: conditions on one layer's values, a conclusion, and what is known about it."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -95,7 +96,9 @@ class Inequalities(NamedTuple):
             for neuron, weight in zip(condition.neurons, condition.weights, strict=True):
                 matrix[row, column[neuron]] = sign * weight
             bound = sign * condition.bound
-            ceiling[row] = math.nextafter(bound, -math.inf) if condition.relation == ">" else bound
+            if condition.relation == ">":  # Not a denormal number, which a CPU may take for 0.
+                bound = min(math.nextafter(bound, -math.inf), bound - sys.float_info.min)
+            ceiling[row] = bound
         return Inequalities(np.array(neurons, np.intp), matrix, ceiling)
 
     def hold(self, values: Array) -> NDArray[np.bool_]:

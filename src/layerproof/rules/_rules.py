@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, get_args, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,17 +21,17 @@ from layerproof.data import (
     no_progress,
     take,
 )
-from layerproof.errors import LayerproofError, ModelError, StoreError
+from layerproof.errors import LayerproofError, ModelError, QueryError, StoreError
 from layerproof.parallel import one_blas_thread
 from layerproof.rules import _file
-from layerproof.rules._attack import Adversarial, attack
+from layerproof.rules._attack import LIMIT, Adversarial, attack
 from layerproof.rules._distill import Distilled
 from layerproof.rules._file import Record
 from layerproof.rules._matcher import Matcher
 from layerproof.rules._measure import IN_USE
 from layerproof.rules._recheck import recheck
 from layerproof.rules._region import Region, within
-from layerproof.rules._rule import Conclusion, Rule
+from layerproof.rules._rule import Conclusion, Rule, Status
 from layerproof.rules._subject import Reading, Source, Subject
 from layerproof.rules._table import batch_size, batches, open_rows
 from layerproof.rules._text import precondition
@@ -105,8 +105,12 @@ class Rules(Sequence[Rule]):
 
     def only(self, *statuses: str) -> "Rules":
         """The rules with these statuses, numbered anew."""
+        if unknown := [status for status in statuses if status not in get_args(Status)]:
+            raise QueryError(f"no status {unknown[0]!r}; there are {', '.join(get_args(Status))}")
         kept = tuple(rule for rule in self if rule.status in statuses)
-        return Rules(self.subject, self.record.model_copy(update={"rules": kept, "coverage": None}))
+        stale = ("coverage",) if "proved" in statuses else ("coverage", "proved_coverage")
+        update = {"rules": kept, **dict.fromkeys(stale)}
+        return Rules(self.subject, self.record.model_copy(update=update))
 
     def match(self, x: Any) -> NDArray[np.intp]:
         """For each input the number of the first rule that it meets, or -1.
@@ -143,17 +147,24 @@ class Rules(Sequence[Rule]):
         self, timeout: float = 60.0, workers: int | None = None, progress: Progress = no_progress
     ) -> "Rules":
         """The same rules, each decided again from scratch within `timeout` seconds."""
+        subject = self.subject
+        subject.check_weights()
         with one_blas_thread():
-            return Rules(
-                self.subject, recheck(self.subject, self.record, timeout, workers, progress)
-            )
+            record = recheck(subject, self.record, timeout, workers, progress)
+        return Rules(subject, record.model_copy(update={"canary": canary(subject, self.region)}))
 
     def attack(
-        self, x: Any = None, epsilon: float | None = None, **options: Any
+        self,
+        x: Any = None,
+        epsilon: float | None = None,
+        *,
+        limit: int = LIMIT,
+        seed: int = 0,
+        columns: Columns | None = None,
     ) -> list[Adversarial]:
         """Adversarial examples, sought from the rules' counterexamples and beyond their edges."""
         with one_blas_thread():
-            return attack(self, x, epsilon, **options)
+            return attack(self, x, epsilon, limit, seed, columns)
 
     def distill(self, likely: bool = False) -> Distilled:
         """A classifier that stops at the layer when a proved rule matches, or also a likely one."""
@@ -213,6 +224,7 @@ class Rules(Sequence[Rule]):
         return Matcher([self[at].conditions for at in numbers]), np.array([*numbers, -1])
 
     def _match(self, raw: Raw) -> NDArray[np.intp]:
+        self.subject.check_bytes(raw, None if self.region is None else self.region.ends)
         with one_blas_thread() if count_rows(raw) > FEW_ROWS else nullcontext():
             return self.match_reading(
                 self.subject.read(raw, self.matcher[0].neurons, outputs=False)

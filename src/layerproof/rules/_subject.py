@@ -18,6 +18,7 @@ from torch import Tensor
 from layerproof.data import Preprocessing, Raw, Schema, is_images, prepare_images
 from layerproof.errors import DataError, ModelError
 from layerproof.models import Feeder, InputForm, Layer, Model, TorchModel, load_model
+from layerproof.models._weights import Watch
 from layerproof.network import Network
 from layerproof.rules._goal import Outputs
 from layerproof.rules._rule import Array
@@ -110,6 +111,12 @@ class Subject:
     transform: Callable[..., Any] | None = None
     _taps: dict[bytes | None, Any] = field(default_factory=dict, repr=False)
 
+    def __post_init__(self) -> None:
+        self._watch = None
+        if isinstance(model := self.source.model, TorchModel):
+            sample = next(model.module.parameters(), torch.zeros(0))
+            self._watch = Watch(model.module, self.setup.name, sample)
+
     @cached_property
     def network(self) -> Network:
         if not self.setup.provable:
@@ -146,6 +153,7 @@ class Subject:
 
     def prepare(self, raw: Raw) -> tuple[Any, Array | None, NDArray[np.bool_] | bool]:
         """What the model takes, the same flat in the user's units, and which rows are finite."""
+        self.check_weights()
         setup, model, taint = self.setup, self.source.model, None
         if model is not None and setup.fed:
             raw, taint = Feeder(model, setup.form, self.transform)(raw)
@@ -196,6 +204,31 @@ class Subject:
     def scores(self, inputs: Any) -> Tensor:
         """A plain pass of the `Model`."""
         return self._plain(inputs)[0]
+
+    def check_weights(self) -> None:
+        """The network is a copy, which says nothing about a module that was trained since."""
+        try:
+            if self._watch is not None:
+                self._watch.check()
+        except ModelError:
+            raise ModelError(
+                f"the weights of {self.setup.name} have changed; infer the rules again"
+            ) from None
+
+    def check_bytes(self, raw: Raw, ends: Array | None) -> None:
+        """Refuse 8-bit images where the region (2, inputs) shows that pixels do not end at 1."""
+        images = self.setup.form.images
+        if ends is None or self.transform or not is_images(raw):
+            return
+        if images is None:
+            unscaled = not self.setup.fed and ends[1].max() > 1
+        else:
+            unscaled = not images.std and (ends[1] == 255).any()
+        if unscaled:
+            raise DataError(
+                f"8-bit images are divided by 255, but the region of {self.setup.name} does not "
+                "end at 1; pass floats in the region's units"
+            )
 
     def check_width(self, width: int) -> None:
         if width != self.setup.width:

@@ -17,6 +17,7 @@ from layerproof.rules._explain.geometry import Neuron, inequalities, largest_box
 from layerproof.rules._explain.relax import Relaxer
 from layerproof.rules._margin import rounding_margin
 from layerproof.rules._open import Feeding, open_subject
+from layerproof.rules._options import check_search
 from layerproof.rules._prover import Prover
 from layerproof.rules._region import FEW_FEATURES, Region, complete, known_ends, within
 from layerproof.rules._rule import Array, Conclusion, Status, shortest, to_step
@@ -58,7 +59,8 @@ class Explanation:
     def match(self, x: Any) -> NDArray[np.bool_]:
         """Which of a batch of inputs are in the region and have the pattern."""
         network, schema = self.subject.network, self.subject.schema
-        _, flat, finite = self.subject.prepare(as_raw(x))
+        self.subject.check_bytes(raw := as_raw(x), self.region.ends)
+        _, flat, finite = self.subject.prepare(raw)
         assert flat is not None
         found = within(flat, self.region.ends, schema) & finite
         sources = network.sources(schema.to_network(np.where(found[:, None], flat, 0)))
@@ -146,8 +148,7 @@ def explain(
     With `row`, x is a data set, whose range is the region unless something else gives one.
     """
     start, source = time.monotonic(), Source.of(model, weights)
-    if not 0 <= timeout < math.inf:
-        raise QueryError(f"a time limit must be a finite number of seconds, not {timeout}")
+    check_search(timeout, workers, seed)
     feeding = Feeding(schema, argmin, preprocessing or Preprocessing())
     dataset = None if row is None else open_rows(x, columns, feeding.names())
     raw = _batch_of_one(x, source) if dataset is None else _row(dataset, row or 0)
@@ -161,6 +162,7 @@ def explain(
         raise DataError("explain takes one input, whose numbers are finite")
     point = reading.x[0].astype(np.float64)
     known = known_ends(region, subject.network, subject.schema)
+    subject.check_bytes(raw, known)
     seen = _usual_range(point)
     if dataset is not None and np.isinf(known).any() and not subject.is_picture:
         seen = _range(dataset, subject)

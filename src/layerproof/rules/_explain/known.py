@@ -31,7 +31,7 @@ class Known:
     def __init__(
         self, prover: Prover, conclusion: Conclusion, x: Array, random: np.random.Generator
     ) -> None:
-        self._prover, self._x, self._random = prover, x, random
+        self._prover, self._conclusion, self._x, self._random = prover, conclusion, x, random
         network, self._schema = prover.bare, prover.subject.schema
         self._surface = Surface(network, prover.goal(conclusion), np.float32)
         self._own = [k for k, layer in enumerate(network.layers, 1) if layer.name is not None]
@@ -125,6 +125,10 @@ class Known:
     def _learn(self, x: Array) -> None:
         x = self._schema.to_network(snapped(x, self._prover.region.ends, self._schema))
         failing = x[self._surface.excess(x) < -self._prover.margin]
+        if (network := self._prover.subject.network).ending:
+            # The goal also takes in the ties that rounding might make, which refute nothing.
+            holding = self._prover.subject.outputs.have(self._conclusion, network(failing))
+            failing = failing[~holding]
         self.differs = np.vstack([self.differs, self._states_of(failing) != self._states])
 
     def _states_of(self, x: Array) -> NDArray[np.bool_]:
