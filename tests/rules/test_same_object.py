@@ -122,3 +122,14 @@ def test_held_out_rows_do_not_place_the_bands(monkeypatch):
     )
     rules = lp.infer_rules(random_module([3, 4, 1], 0), uniform(100, 3), prove=False)
     assert seen == [100 - rules.record.held_out]
+
+
+@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.Sigmoid()])
+def test_a_saturated_ending_does_not_hide_the_models_own_rounding(claim, ending):
+    # The two layers fold into one, 1024 * x, but in float32 the first loses x's last digits.
+    width = 2 if isinstance(ending, nn.Softmax) else 1
+    first, _, second = module_of([[[1]], [[0], [1024]][-width:]], [[4096], [0, -(2**22)][-width:]])
+    model = nn.Sequential(first, second, ending)
+    assert run(model, [[1e-4]])[0, -1] == 0.5
+    rule = Rule((Condition.on(0, ">=", 1e-4),), 1)
+    assert claim(model, rule, data=UNIT, region=(-3, 4))[0].status != "proved"

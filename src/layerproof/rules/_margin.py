@@ -12,7 +12,7 @@ from layerproof.rules._rule import Array, to_step
 SAFETY = 16
 WORK = 2e9
 """Multiplications, which decide how many inputs are tried."""
-REPLAYS = 64
+REPLAYS, LEAST_SLOPE = 64, 0.1
 
 
 def rounding_margin(network: Network, region: Region, schema: Schema, x: Array | None) -> float:
@@ -44,6 +44,18 @@ def rounding_margin(network: Network, region: Region, schema: Schema, x: Array |
             # Folding layers together can hide a cancellation that the model itself suffers.
             some = slice(None, None, max(1, len(inputs) // REPLAYS))
             errors.append(network.original(inputs[some]) - network.ended(exact[some]))
+            if network.ending in ("softmax", "sigmoid", "tanh"):
+                errors.append(_behind_ending(network, inputs, exact))
     largest = max(float(np.nan_to_num(abs(error), nan=1e80, posinf=1e80).max()) for error in errors)
     margin = SAFETY * max(largest, float(np.finfo(stored).tiny))
     return to_step(margin, margin, math.ceil)
+
+
+def _behind_ending(network: Network, inputs: Array, exact: Array) -> Array:
+    """The model's error in what enters its ending, which shows only where that is not flat."""
+    assert network.original is not None
+    y = network.ended(exact)
+    slopes = 1 - y**2 if network.ending == "tanh" else y * (1 - y)
+    steepest = np.argsort(-slopes.max(1))[:REPLAYS]
+    errors = network.original(inputs[steepest]) - y[steepest]
+    return np.asarray(errors / slopes[steepest].clip(LEAST_SLOPE))

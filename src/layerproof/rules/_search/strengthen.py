@@ -56,11 +56,6 @@ def settle(task: Task, leaves: list[Candidate], deadline: float) -> list[Array]:
     return witnesses
 
 
-def refuted_by_data(task: Task, leaf: Candidate) -> Candidate:
-    finding = _attacked(task, leaf.conditions, leaf)
-    return replace(leaf, status=finding.status, witness=finding.witness)
-
-
 def _attacked(task: Task, conditions: Conditions, leaf: Candidate) -> Finding:
     """A row of the data may already break the rule."""
     table = task.table
