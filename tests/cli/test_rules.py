@@ -126,3 +126,8 @@ def test_it_saves_when_it_is_asked_to_end_twice(run, module, monkeypatch, stage)
     assert "Interrupted" in run(f"{INFER} --sample 2000 --no-prove --precision 0.8").out
     assert bool(json.loads(Path("rules.json").read_text())["rules"]) == (stage == "_best")
     assert (signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)) == before
+
+
+def test_a_tables_header_names_the_inputs(run, module):
+    line = f"{INFER} --data x.csv --features speed,angle,height --region 'angle <= 0.5' --no-prove"
+    assert "-1 <= angle <= 0.5" in run(line).out

@@ -10,6 +10,7 @@ from layerproof.models._reader import Reader
 from layerproof.models._tensors import tensors_in
 from layerproof.models._torch import TorchModel
 from layerproof.models._torch_trace import Tracer
+from layerproof.models._weights import Watch
 
 __all__ = [
     "Dataflow",
@@ -22,6 +23,7 @@ __all__ = [
     "Structure",
     "TorchModel",
     "Tracer",
+    "Watch",
     "graph_digest",
     "load_model",
     "tensors_in",

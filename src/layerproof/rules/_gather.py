@@ -39,6 +39,7 @@ def gather(model: Any, data: Any, options: InferOptions, random: np.random.Gener
     stream = example = None
     if data is not None:
         dataset = open_rows(data, options.columns, options.names())
+        options = options.named_by(dataset)
         stream = Stream(dataset, BATCH, "Reading", options.progress)
         example = stream.example()
     subject, obstacle = open_subject(source, options.layer, example, options)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
-from layerproof.data import Preprocessing, Raw, Schema, is_images, take
+from layerproof.data import Dataset, Feature, Preprocessing, Raw, Schema, is_images, take
 from layerproof.errors import DataError, LayerproofError, ModelError
 from layerproof.models import Feeder, InputForm, Layer, Structure, TorchModel
 from layerproof.network import Network
@@ -32,6 +32,13 @@ class Feeding:
     argmin: bool = False
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     transform: Function | None = None
+
+    def named_by(self, dataset: Dataset) -> Self:
+        """Where no schema names the inputs, a table's header does."""
+        schema, found = self.names(), dataset.columns.features if dataset.columns else None
+        if schema.inputs or not found or len(found) < 2 or found[0].startswith("column"):
+            return self
+        return replace(self, schema=replace(schema, inputs=tuple(map(Feature, found))))
 
     def names(self) -> Schema:
         schema = as_schema(self.schema) or Schema()
@@ -203,4 +210,5 @@ def _check_schema(setup: Setup) -> None:
     sizes = {"input": math.prod(setup.input_shape or (0,)), "output": setup.outputs}
     for kind, size in sizes.items():
         if (listed := len(setup.names.features(kind))) not in (0, size):
-            raise DataError(f"the schema lists {listed} {kind}s, and {setup.name} has {size}")
+            hint = "; name a table's input columns with --features" * (kind == "input")
+            raise DataError(f"{listed} {kind}s are named, and {setup.name} has {size}{hint}")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layerproof.errors import QueryError
 from layerproof.network import Network
 from layerproof.rules._goal import Goal
 from layerproof.rules._region import Region, within
@@ -75,6 +76,8 @@ class Prover:
     def goal(self, conclusion: Conclusion) -> Goal:
         if conclusion not in self._goals:
             ending = self.subject.network.ending
+            if ending and self.subject.network.input_dtype == np.float16:
+                raise QueryError(f"float16 rounds a {ending} too coarsely; export it without")
             self._goals[conclusion] = self.subject.outputs.goal(conclusion, ending)
         return self._goals[conclusion]
 

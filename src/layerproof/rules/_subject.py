@@ -17,8 +17,7 @@ from torch import Tensor
 
 from layerproof.data import Preprocessing, Raw, Schema, is_images, prepare_images
 from layerproof.errors import DataError, ModelError
-from layerproof.models import Feeder, InputForm, Layer, Model, TorchModel, load_model
-from layerproof.models._weights import Watch
+from layerproof.models import Feeder, InputForm, Layer, Model, TorchModel, Watch, load_model
 from layerproof.network import Network
 from layerproof.rules._goal import Outputs
 from layerproof.rules._rule import Array

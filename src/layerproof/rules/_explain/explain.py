@@ -152,6 +152,7 @@ def explain(
     feeding = Feeding(schema, argmin, preprocessing or Preprocessing())
     dataset = None if row is None else open_rows(x, columns, feeding.names())
     raw = _batch_of_one(x, source) if dataset is None else _row(dataset, row or 0)
+    feeding = feeding if dataset is None else feeding.named_by(dataset)
     subject, obstacle = open_subject(source, "input", raw, feeding)
     if not subject.setup.provable:
         raise ModelError(f"nothing can be proved about {subject.setup.name}: {obstacle}")
