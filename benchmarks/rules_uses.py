@@ -13,7 +13,14 @@ from verify_small import PROPERTIES
 
 import layerproof as lp
 
-AIRFOIL = {"frequency": "Hz", "angle": "deg", "chord": "m", "velocity": "m/s", "thickness": "m"}
+AIRFOIL = {
+    "frequency": "Hz",
+    "angle": "deg",
+    "chord": "m",
+    "velocity": "m/s",
+    "thickness": "m",
+    "noise": "dB",
+}
 
 
 def command(*words: object) -> dict:
@@ -32,12 +39,12 @@ def mining(data: Path) -> None:
 
 
 def bands(data: Path) -> None:
-    table = np.loadtxt(data / "nets/airfoil.csv", delimiter=",")[:, :5]
+    table = np.loadtxt(data / "nets/airfoil.csv", delimiter=",")
     lines = [
         f'{{ name = "{name}", unit = "{unit}", mean = {column.mean()}, std = {column.std()} }},'
         for (name, unit), column in zip(AIRFOIL.items(), table.T, strict=True)
     ]
-    schema = "\n".join(["inputs = [", *lines, "]", 'outputs = [{ name = "noise", unit = "dB" }]'])
+    schema = "\n".join(["inputs = [", *lines[:5], "]", "outputs = [", lines[5], "]"])
     (CACHE / "airfoil.toml").write_text(schema)
     found = command(
         *("infer", data / "nets/airfoil.onnx", "--data", data / "nets/airfoil.csv"),
@@ -63,7 +70,7 @@ def judged(data: Path) -> None:
 
 def distilling(data: Path) -> None:
     model, saved = data / "nets/mnist_cnn_keras.onnx", CACHE / "keras.json"
-    options = "--layer", 1, "--no-prove", "--max-rules", 100, "--precision", 0.985
+    options = "--layer", 1, "--no-prove", "--max-rules", 100
     command("infer", model, "--data", data / "mnist.npz:train", *options, "-o", saved)
     for _ in range(3):
         found = command("distill", model, data / "mnist.npz:test", "--rules", saved, "--likely")

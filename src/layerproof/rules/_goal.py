@@ -164,8 +164,10 @@ class Outputs:
         step = max(np.ptp(values) / 10, abs(values).max() / 1000, 1e-30)
         inner = np.quantile(values, np.arange(1, BANDS) / BANDS)
         edges = [values.min() - step, *inner, values.max() + step]
-        rounded = map(shortest, sorted({to_step(edge, step / 2) for edge in edges}))
-        return [f"{low} <= {name} <= {high}" for low, high in itertools.pairwise(rounded)]
+        ends = list(map(shortest, sorted({to_step(edge, step / 2) for edge in edges})))
+        # They overlap, so that a row at the edge of one band is well inside another.
+        pairs = zip(ends, ends[2:] or ends[1:], strict=False)
+        return [f"{low} <= {name} <= {high}" for low, high in pairs]
 
 
 def stand_in(inputs: int, width: int) -> Network:

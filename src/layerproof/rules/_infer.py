@@ -26,6 +26,8 @@ from layerproof.rules._table import Table
 
 HELD_OUT, PROVING_HELD_OUT, MAX_HELD_OUT, MIN_ROWS = 0.3, 0.1, 40_000, 40
 """Shares of the rows: a proof needs none to vouch for it. With few rows, none are held out."""
+TREE_WIDTH = 800
+"""In a wider layer, a tree's leaves add mistakes to the peeled boxes, and few rows."""
 PRECISION, ODDS = 0.99, 3
 """Asked of a rule on the outputs, and the gain in odds asked of one on right or wrong."""
 
@@ -57,7 +59,8 @@ def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
     try:
         if prover is None:
             precision = {c: chosen.precision or _precision(c, rows) for c, rows in having.items()}
-            kinds += () if chosen.tree else ("peeled",)
+            if not chosen.tree:
+                kinds = (*(kinds if len(table.neurons) <= TREE_WIDTH else ()), "peeled")
             for fresh in mine(table, having, precision, kinds, chosen.max_rules, deadline, random):
                 found += fresh
         else:

@@ -16,7 +16,7 @@ from layerproof.rules._rule import Array, Conditions, Inequalities
 WORD, LEVELS, SIEVES = 64, 64, 16
 DIRECT = 2
 """The first rules usually take most rows, and are tested on all of them."""
-FEW = 3000
+FEW = 25_000
 """Tests of a condition on a row that cost as much as taking up one rule. Below, all are made."""
 
 

@@ -13,8 +13,9 @@ from layerproof.rules._search.task import Having, matching
 from layerproof.rules._table import Table
 from layerproof.rules._tree import Leaf, grow_leaves
 
-TREE_VALUES, TREE_ROWS = 2_500_000, 40_000
+TREE_VALUES, TREE_ROWS = 1_250_000, 25_000
 """A tree is fitted on that many values, or on that many rows of a wide layer."""
+PEEL_ROWS = 60_000
 FEW_ROWS = 60
 """With fewer, none are set aside to select the nodes."""
 MAX_LEAVES = 256
@@ -108,8 +109,8 @@ def _peeled(
 ) -> Iterator[tuple[Conditions, Conclusion]]:
     """A box for each of the conclusions with the most uncovered rows."""
     for conclusion in sorted(having, key=lambda c: -int((having[c] & left).sum()))[:most]:
-        rows = random.permutation(np.flatnonzero(left | ~having[conclusion]))[: 2 * TREE_ROWS]
-        parts = rows[len(rows) // 3 :], rows[: len(rows) // 3]
+        rows = random.permutation(np.flatnonzero(left | ~having[conclusion]))[:PEEL_ROWS]
+        parts = rows[len(rows) // 4 :], rows[: len(rows) // 4]
         conditions = peeled(table, having[conclusion], parts, precision[conclusion], random)
         if conditions is not None:
             yield conditions, conclusion

@@ -5,13 +5,15 @@ A row that is shut out keeps a little of its weight, so that later bounds shut i
 unseen rows like it stay out too.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from layerproof.rules._rule import Array, Condition, Conditions, to_step
 from layerproof.rules._table import Table
 
-MAX_STEPS, MIN_ROWS, LEAST_KEPT = 80, 30, 0.1
+MAX_STEPS, MIN_ROWS, LEAST_KEPT = 120, 30, 0.1
 COLUMNS, ROWS = 256, 400
 """Looked at in one step."""
 SHARES = np.array([0.005, 0.025, 0.08])
@@ -66,5 +68,8 @@ def _best_bound(inside: Array, outside: Array) -> tuple[int, bool, float]:
     gone, lost = (np.hstack([-outside, outside]) > tops).mean(1), (signed > tops).mean(1)
     share, place = np.unravel_index((gone / (lost + STEP_COST)).argmax(), gone.shape)
     upper, column = divmod(int(place), inside.shape[1])
-    top = to_step(float(tops[share, 0, place]), float(signed[:, place].std()) / 100)
+    # Outward and clear of it, since many rows may share that very value, as on a blank background.
+    top = float(tops[share, 0, place])
+    step = max(float(signed[:, place].std()) / 100, abs(top) / 1e4)
+    top = top and to_step(top + step / 100, step, math.ceil)
     return column, bool(upper), top if upper else -top
