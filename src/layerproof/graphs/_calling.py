@@ -61,8 +61,12 @@ class Calling:
         edges: Tensor,
         batch: Tensor,
         count: int,
+        extra: dict[str, Tensor] | None = None,
     ) -> Any:
-        """`edges` holds the edge features, and `count` is the number of graphs."""
+        """`edges` holds the edge features, and `count` is the number of graphs.
+
+        `extra` has further tensors by their roles, which are handed over as they are.
+        """
         given = {"x": x[:, 0] if form.flat_nodes else x, "edge_index": edge_index, "batch": batch}
         if form.whole_nodes:
             given["x"] = given["x"].long()
@@ -71,6 +75,7 @@ class Calling:
         if edges.shape[1]:
             values = edges[:, 0] if form.flat_edges else edges
             given["edge_attr"] = values.long() if form.whole_edges else values
+        given |= extra or {}
         if not self.roles:
             return module(Data(**given, num_graphs=count, batch_size=count))
         taken = {role for _, role in self.roles}
@@ -81,6 +86,19 @@ class Calling:
         values_of = [(name, given.get(role)) for name, role in self.roles]
         first, rest = values_of[: self.by_position], values_of[self.by_position :]
         return module(*(value for _, value in first), **dict(rest))
+
+
+def tripwire(rows: int, touched: list[str]) -> Tensor:
+    """A column that notes each function that is applied to it, other than to move or copy it."""
+
+    class Tripwire(Tensor):
+        @classmethod
+        def __torch_function__(cls, func: Any, *rest: Any, **named: Any) -> Any:
+            if (name := getattr(func, "__name__", "")) not in ("to", "cpu", "float", "clone"):
+                touched.append(name)
+            return super().__torch_function__(func, *rest, **named)  # type: ignore[no-untyped-call]
+
+    return torch.ones(rows, 1).as_subclass(Tripwire)
 
 
 def private_copy(module: nn.Module, name: str) -> nn.Module:

@@ -109,6 +109,8 @@ class Domain:
     max_degree: int | None = None
     """Of edges into a node, counting loops and duplicates."""
     max_nodes: int | None = None
+    ignores_edges: bool = False
+    """The model reads no edge features, so graphs may have any."""
 
     def table(self, edge: bool) -> Table:
         return self.edges if edge else self.nodes

@@ -12,7 +12,7 @@ from torch_geometric.nn import MessagePassing
 
 from layerproof.data import Feature, Schema
 from layerproof.errors import LayerproofError, ModelError, describe
-from layerproof.graphs._calling import LINK_PREDICTION, Calling
+from layerproof.graphs._calling import LINK_PREDICTION, Calling, tripwire
 from layerproof.graphs._domain import Task
 from layerproof.graphs._endings import ENDINGS, Endings
 from layerproof.graphs._features import declared
@@ -74,19 +74,39 @@ class GraphModel:
                 found.append((self.finish(scores) if ended else scores).double().numpy())
         return np.concatenate(found)
 
+    def ignores_edge_features(self, graphs: Graphs) -> bool:
+        """For a model that runs without them: whether it leaves them alone if it is given some."""
+        touched: list[str] = []
+        graph = _path(graphs, 5)
+        wire = tripwire(len(graph.edge_attr), touched)
+        try:
+            offered = self._call(*self.tensors(graph), 1, {"edge_attr": wire, "edge_weight": wire})
+        except ModelError:
+            return False
+        plain = self._call(*self.tensors(graph), 1)
+        return not touched and torch.equal(offered.nan_to_num(), plain.nan_to_num())
+
     def _scale(self, features: Sequence[Feature]) -> Tensor | None:
         rows = [(float(feature.mean), float(feature.std)) for feature in features]
         return torch.tensor(rows, dtype=self.dtype).T if any(f.scaled for f in features) else None
 
     def _call(
-        self, x: Tensor, edge_index: Tensor, edges: Tensor, batch: Tensor, count: int
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edges: Tensor,
+        batch: Tensor,
+        count: int,
+        extra: dict[str, Tensor] | None = None,
     ) -> Tensor:
         x, edges = (
             rows if scale is None or not rows.shape[1] else (rows - scale[0]) / scale[1]
             for rows, scale in zip((x, edges), self._scaling, strict=False)
         )
         try:
-            result: Any = self._calling(self.module, self.form, x, edge_index, edges, batch, count)
+            result: Any = self._calling(
+                self.module, self.form, x, edge_index, edges, batch, count, extra
+            )
         except LayerproofError:
             raise
         except Exception as error:

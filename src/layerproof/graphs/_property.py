@@ -137,7 +137,7 @@ def fitted(source: Any, domain: Domain) -> Graphs:
         x, edge_attr = graphs.x, graphs.edge_attr
         if not x.shape[1] and (nodes.lower == nodes.upper).all():
             x = np.tile(nodes.lower, (len(x), 1))
-        if not (len(edges) and len(edge_attr)):
+        if domain.ignores_edges or not len(edge_attr):
             edge_attr = np.zeros((len(edge_attr), len(edges)))
         if (x.shape[1], edge_attr.shape[1]) == (len(nodes), len(edges)):
             return replace(graphs, x=x, edge_attr=edge_attr)

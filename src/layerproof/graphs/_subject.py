@@ -14,9 +14,10 @@ from layerproof.errors import DataError, ModelError
 from layerproof.graphs._calling import Calling, private_copy
 from layerproof.graphs._domain import Domain, Head
 from layerproof.graphs._features import declared, describe_table
-from layerproof.graphs._graphs import Form, Graphs
+from layerproof.graphs._graphs import Array, Form, Graphs
 from layerproof.graphs._model import GraphModel
 from layerproof.graphs._read import read_graphs
+from layerproof.graphs._sampling import random_graphs
 from layerproof.models import TorchModel, load_model
 
 SchemaSource: TypeAlias = Schema | str | os.PathLike[str] | None
@@ -62,18 +63,24 @@ def open_subject(
     model, graphs, notes = _first_that_runs(module, original.name, readings, schema)
     if task not in (None, model.task):
         raise ModelError(f"{model.name} gives a row for each {model.task}, not for each {task}")
-    sample = graphs.take(range(min(len(graphs), SAMPLE)))
+    spread = np.linspace(0, len(graphs) - 1, min(len(graphs), SAMPLE)).astype(int)
+    sample = graphs.take(spread)
     edges = declared(schema, True)
     if (blind := _without_edge_features(model, sample, schema)) and not edges.features:
         model, graphs = blind, replace(graphs, edge_attr=graphs.edge_attr[:, :0], form=blind.form)
-        sample = graphs.take(range(len(sample)))
+        sample = graphs.take(spread)
     rows = slice(0 if source is None else None)
     domain = Domain(
         describe_table(declared(schema, False), graphs.x[rows], edge=False),
         describe_table(edges, graphs.edge_attr[rows], edge=True),
-        _head(model, replace(sample, labels=graphs.labels), schema, regression),
+        _head(model, graphs.labels, schema, regression),
         directed=source is None or bool(graphs.one_way.any()),
+        ignores_edges=not model.widths[1] and model.ignores_edge_features(sample),
     )
+    if model.width == 1:
+        if source is None:
+            sample = random_graphs(domain, SAMPLE, np.random.default_rng(0))
+        domain = replace(domain, head=replace(domain.head, threshold=_threshold(model, sample)))
     if any(getattr(part, "cached", False) is True for part in original.module.modules()):
         notes.append("Layers with cached=True ignore a new graph, so they were run without it.")
     given = None if source is None else graphs
@@ -139,23 +146,19 @@ def _without_edge_features(model: GraphModel, sample: Graphs, schema: Schema) ->
         return None
     form = replace(sample.form, weighted=False)
     bare = replace(sample, edge_attr=sample.edge_attr[:, :0], form=form)
-    # NaN shows in the outputs wherever it is used, even if its weight is zero.
-    poisoned = replace(sample, edge_attr=np.full_like(sample.edge_attr, np.nan))
     try:
         blind = GraphModel(model.module, model.name, bare, schema)
-        outputs = blind.predict(bare)
-        same = all(np.array_equal(outputs, model.predict(each)) for each in (sample, poisoned))
+        same = np.array_equal(blind.predict(bare), model.predict(sample))
     except ModelError:
         return None
-    return blind if same else None
+    return blind if same and blind.ignores_edge_features(bare) else None
 
 
-def _head(model: GraphModel, sample: Graphs, schema: Schema, regression: bool | None) -> Head:
+def _head(model: GraphModel, labels: Array | None, schema: Schema, regression: bool | None) -> Head:
     names = tuple(feature.name for feature in schema.outputs)
     if len(names) not in (0, model.width):
         raise DataError(f"the schema has {len(names)} outputs, and {model.name} {model.width}")
     names = names or (("y",) if model.width == 1 else tuple(f"y[{k}]" for k in range(model.width)))
-    labels = sample.labels
     if regression is None:
         if labels is None or model.ending:
             regression = model.width == 1 and not model.ending
@@ -163,7 +166,11 @@ def _head(model: GraphModel, sample: Graphs, schema: Schema, regression: bool | 
             regression = not np.isin(labels, (0, 1)).all()
         else:
             regression = bool((labels != labels.round()).any() and labels.dtype.kind == "f")
-    # A logit is well below 0 somewhere; an estimate of a 0 or a 1 is not.
-    estimates = model.ending == "sigmoid" or model.predict(sample).min() > -0.25
-    threshold = 0.5 if model.width == 1 and estimates else 0.0
-    return Head(model.task, names, regression, threshold, schema.prediction == "lowest")
+    return Head(model.task, names, regression, lowest=schema.prediction == "lowest")
+
+
+def _threshold(model: GraphModel, sample: Graphs) -> float:
+    """An estimate of a 0 or a 1 passes a half, and unlike a logit is never far below 0."""
+    outputs = model.predict(sample)
+    estimates = outputs.min() > -0.25 and outputs.max() > 0.5
+    return 0.5 if estimates or model.ending == "sigmoid" else 0.0

@@ -1,9 +1,11 @@
 """The truth of formulas at every node, or on every graph, at once."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from typing import TypeAlias
 
@@ -50,12 +52,14 @@ class Evaluator:
         rows = rows or self.instances
         match formula:
             case logic.Compare(total, symbol, tolerance):
-                values, limit = self.value(Sum(total.terms), rows), -float(total.constant)
+                scale = _to_whole_weights(total)
+                values, limit = self.value(Sum(total.terms) * scale, rows), -total.constant
+                low, high = (float((limit + side * tolerance) * scale) for side in (-1, 1))
                 if symbol in OPERATORS:
-                    return OPERATORS[symbol](values, limit)
-                return OPERATORS["<=" if symbol == "=" else ">"](
-                    abs(values - limit), float(tolerance)
-                )
+                    return OPERATORS[symbol](values, low)
+                if symbol == "=":
+                    return (low <= values) & (values <= high)
+                return (values < low) | (values > high)
             case logic.Class(index, negated):
                 assert self.outputs is not None
                 return np.asarray((self.head.classify(self.outputs)[rows[""]] == index) != negated)
@@ -167,6 +171,15 @@ class Evaluator:
             return np.where(counts > 0, result, 0)
         sums = np.bincount(places, values, size)
         return sums / counts.clip(min=1) if term.kind == "mean" else sums
+
+
+def _to_whole_weights(total: Sum) -> Fraction:
+    """A factor with which float64 adds whole features exactly: 0.1 * 3 is above 0.3 there."""
+    weights = [weight for _, weight in total.terms] or [Fraction(1)]
+    scale = Fraction(
+        math.lcm(*(w.denominator for w in weights)), math.gcd(*(w.numerator for w in weights))
+    )
+    return scale if max(map(abs, weights)) * scale < 2**53 and scale < 1e100 else Fraction(1)
 
 
 def _taken(rows: Rows, chosen: Array) -> Rows:

@@ -183,7 +183,8 @@ class _Parser(Tokens):
             raise QueryError(f"{owner} cannot be used here: {hint}")
         edge, _ = self.scope[owner], self.take()
         names = [column.name for column in self.domain.table(edge).columns]
-        if not edge and self.peek() not in names and (word := self.accept(*QUANTIFIERS)):
+        named = owner != GRAPH and self.peek() in names and self.words[self.next + 1] != "("
+        if not (edge or named) and (word := self.accept(*QUANTIFIERS)):
             return self.quantifier(word, owner)
         return Sum.of(Read(owner, find(self.name(), names * (owner != GRAPH), "x"), edge))
 

@@ -88,6 +88,8 @@ class Grounding:
     def _class(self, formula: logic.Class) -> Formula:
         """A tie counts as either class."""
         head, own = self.domain.head, Sum.of(Output(formula.index))
+        if self.ending and head.lowest and len(head.names) > 1:
+            raise QueryError(f"a {self.ending} can round its lowest outputs to a tie")
         if len(head.names) == 1:
             lead = Sum.of(Output(0)) - Sum.of(Fraction(0 if self.ending else head.threshold))
             leads = [lead if formula.index else lead * -1]

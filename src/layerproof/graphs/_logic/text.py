@@ -42,7 +42,7 @@ def write(formula: Formula, domain: Domain, centre: str | None = None) -> str:
         case Count():
             return _count(formula, domain, centre)
         case Match():
-            body = "" if formula.body == TRUE else f": {write(formula.body, domain, centre)}"
+            body = "" if formula.body == TRUE else f": {write(formula.body, domain)}"
             return f"{'not ' * formula.negated}match({', '.join(map(_link, formula.links))}{body})"
     if not formula.parts:
         return "true" if formula.every else "false"
@@ -71,11 +71,18 @@ def _link(link: Link) -> str:
     )
 
 
+def _size(at: str, prefix: str, domain: Domain) -> str:
+    """Where a feature is called degree, `a.degree` means that."""
+    if at == GRAPH:
+        return f"{prefix}nodes"
+    taken = prefix and any(column.name == "degree" for column in domain.nodes.columns)
+    return prefix + ("count(true)" if taken else "degree")
+
+
 def _count(count: Count, domain: Domain, centre: str) -> str:
     prefix, inner = "" if count.at == centre else f"{count.at}.", bound_by(count.at)[0]
     if count.body == TRUE:
-        size = "nodes" if count.at == GRAPH else "degree"
-        return f"{prefix}{size} {'<=' if count.most else '>='} {count.bound}"
+        return f"{_size(count.at, prefix, domain)} {'<=' if count.most else '>='} {count.bound}"
     body = write(count.body, domain, inner)
     if count.most and not count.bound:
         if isinstance(count.body, Junction) and count.body.every:
@@ -122,7 +129,7 @@ def _term(term: Term, domain: Domain, centre: str) -> str:
         return f"{term.owner}.{quoted(domain.table(term.edge).columns[term.column].name)}"
     prefix, inner = "" if term.at == centre else f"{term.at}.", bound_by(term.at)[0]
     if term.body == TRUE:
-        return prefix + ("nodes" if term.at == GRAPH else "degree")
+        return _size(term.at, prefix, domain)
     if isinstance(term.body, Sum):
         return f"{prefix}{term.kind}({_sum(term.body, domain, inner)})"
     return f"{prefix}count({write(term.body, domain, inner)})"

@@ -16,7 +16,8 @@ from layerproof.graphs._proof import rows
 from layerproof.graphs._proof.program import Program, Step
 from layerproof.graphs._proof.routes import Index, route
 from layerproof.graphs._proof.rows import FACTORIES, RESHAPES, Looped, Sizes
-from layerproof.graphs._proof.watch import SIZED, check_python
+from layerproof.graphs._proof.sizes import SIZED
+from layerproof.graphs._proof.watch import check_disguised, check_python
 from layerproof.network.symbolic import Call, apply, operator_name, trace
 
 PROBES = (Sizes(53, 149), Sizes(1013, 2069))
@@ -28,18 +29,22 @@ def dissect(model: GraphModel) -> Program:
     (output, first), (_, second) = (_read(model, sizes) for sizes in PROBES)
     if first != second:
         raise ModelError(f"{SIZED}, or keeps state from one graph to the next")
+    check_disguised(model, _probe(model, PROBES[0]))
     return Program(output, model.widths, model.dtype)
+
+
+def _probe(model: GraphModel, sizes: Sizes) -> Graphs:
+    """The last node has no edges, which shows a scatter that would lose it."""
+    return Graphs.single(
+        np.zeros((sizes.node, model.widths[0])),
+        np.random.default_rng(0).integers(sizes.node - 1, size=(2, sizes.edge)),
+        np.zeros((sizes.edge, model.widths[1])),
+    )
 
 
 def _read(model: GraphModel, sizes: Sizes) -> tuple[Step, list[object]]:
     """The output, and a record of the trace that does not depend on the graph's size."""
-    random, (node_width, edge_width) = np.random.default_rng(0), model.widths
-    # The last node has no edges, which shows a scatter that would lose it.
-    graph = Graphs.single(
-        np.zeros((sizes.node, node_width)),
-        random.integers(sizes.node - 1, size=(2, sizes.edge)),
-        np.zeros((sizes.edge, edge_width)),
-    )
+    graph, (node_width, edge_width) = _probe(model, sizes), model.widths
     traced = trace(lambda *given: model.scores(*given), *model.tensors(graph))
     given = iter(
         [
@@ -66,7 +71,7 @@ def _read(model: GraphModel, sizes: Sizes) -> tuple[Step, list[object]]:
             except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
                 raise ModelError(f"{node.name!r} cannot be followed ({describe(error)})") from error
             record.append(_noted(node, values[node], sizes))
-    check_python(model, model.tensors(graph), {*sizes.levels})
+    check_python(model, graph)
     output = tree_leaves(args)[0]
     if not isinstance(output, Step) or output.level != model.task:
         raise ModelError(f"its output is not computed for each {model.task} by passing messages")

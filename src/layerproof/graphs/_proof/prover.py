@@ -30,6 +30,8 @@ STRUCTURES = 4
 UNBOUNDED = "its sums or means could not be bounded"
 REPLAYED = 4_000_000
 """Numbers in the states on which a program is compared with its model."""
+TINY = (Structure(1, ()), Structure(1, ((0, 0),)), Structure(2, ()), Structure(2, ((1, 0),)))
+TINY_DRAWS = 6
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Prover:
         try:
             program = dissect(self.model)
             margin(*self._replayed(program)[1:], self.model.ending)
+            self._check_alone(program)
         except ModelError as error:
             try:  # That a model is not piecewise linear is the more useful thing to know.
                 pair = Structure(2, ((0, 1), (1, 0))).with_features(
@@ -177,6 +180,19 @@ class Prover:
             formula, domain, graph if domain.directed else graph.mirrored()
         )
         return self.attack.confirm(formula, domain, smaller) or found
+
+    def _check_alone(self, program: Program) -> None:
+        """An axis with one row can change what an operator means, as it does for `squeeze`."""
+        random = np.random.default_rng(0)
+        for structure in TINY * TINY_DRAWS:
+            graph = structure.with_features(self.domain, random)
+            try:
+                theirs = self.model.predict(graph, ended=False)
+            except (ModelError, RuntimeError):  # With no outputs, it breaks no property.
+                continue
+            ours = program(graph)
+            if not np.allclose(ours, theirs, 0, 1e-3 * (1 + abs(ours).max())):
+                raise ModelError("it computes something else on a graph with one node or one edge")
 
     def _replayed(self, program: Program) -> tuple[Evaluator, Array, Array]:
         """Graphs from the pool, with the program's scores on them and the model's."""

@@ -102,6 +102,7 @@ def _aggregated(call: Call, given: Any) -> Step | None:
     base, axis, index, sent = call.args[:4]
     kind = POOLS.get(argument(call, "reduce") or "sum")
     fits = given[0].shape[1:] == given[3].shape[1:] and len(given[2]) == len(given[3])
+    fits &= given[0].element_size() >= 4  # A narrower count overflows, or stops growing.
     if operator_name(call.target).startswith("scatter"):
         fits &= given[2].shape == given[3].shape
     if not (kind and fits) or axis % given[0].ndim or argument(call, "alpha") not in (None, 1):
