@@ -83,6 +83,8 @@ def test_a_file_keeps_everything_and_refuses_edits_and_other_weights(spreading, 
     assert np.array_equal(loaded.match(tangles(9, seed=1)), spreading.match(tangles(9, seed=1)))
     with pytest.raises(StoreError, match="other weights"):
         lp.GraphProperties.load(path, zoo.Stack("sage", ["max"], 1))
+    with pytest.raises(lp.LayerproofError, match="other outputs with the same weights"):
+        lp.GraphProperties.load(path, zoo.spreading("mean"))
     text = path.read_text()
     for changed, message in [
         (text.replace("self.on = 1", "self.on = 0"), "edited"),

@@ -22,6 +22,7 @@ from layerproof.graphs._properties import GraphProperties
 from layerproof.graphs._property import GraphProperty, Status
 from layerproof.graphs._prove import deadline_after, limited
 from layerproof.graphs._sampling import random_graphs
+from layerproof.graphs._signature import Signature
 from layerproof.graphs._subject import SchemaSource, open_subject
 
 Progress = Callable[[str, int, int | None], None]
@@ -81,7 +82,13 @@ def infer_graph_properties(
         notes.append(f"The class is 1 where the output is above {domain.head.threshold:g}.")
     summary = agreement(found, held_out)
     return GraphProperties(
-        tuple(found), domain, model.name, subject.fingerprint, summary, (*notes, *proposer.notes)
+        tuple(found),
+        domain,
+        model.name,
+        subject.fingerprint,
+        summary,
+        (*notes, *proposer.notes),
+        Signature.of(model, domain),
     )
 
 

@@ -18,7 +18,9 @@ from layerproof.graphs._logic.evaluate import Evaluator
 from layerproof.graphs._logic.language import parse
 from layerproof.graphs._proof import Counterexample, Structure
 from layerproof.graphs._property import Evidence, GraphProperty, Status, fitted
+from layerproof.graphs._signature import Signature
 from layerproof.graphs._subject import torch_model
+from layerproof.models import TorchModel
 from layerproof.store import atomic_write
 from layerproof.verify import QueryError
 
@@ -47,6 +49,7 @@ class GraphProperties(Sequence[GraphProperty]):
     fingerprint: str
     held_out: Agreement | None = None
     notes: tuple[str, ...] = ()
+    signature: Signature | None = None
 
     @overload
     def __getitem__(self, key: int) -> GraphProperty: ...
@@ -97,6 +100,7 @@ class GraphProperties(Sequence[GraphProperty]):
         record = _File(
             model=self.model,
             fingerprint=self.fingerprint,
+            signature=self.signature,
             properties=[_Entry.of(found) for found in self],
             held_out=self.held_out,
             notes=self.notes,
@@ -126,11 +130,10 @@ class GraphProperties(Sequence[GraphProperty]):
             raise StoreError(f"{path}: cannot be read ({error.strerror})") from error
         except (ValidationError, UnicodeError, QueryError) as error:
             raise StoreError(f"{path}: not a file of graph properties, or damaged") from error
-        if model is not None and torch_model(model).fingerprint() != record.fingerprint:
-            raise StoreError(f"{path}: is for other weights than these; infer the properties again")
-        return GraphProperties(
-            items, record.domain, record.model, record.fingerprint, record.held_out, record.notes
-        )
+        if model is not None:
+            record.check(torch_model(model), path)
+        kept = ("domain", "model", "fingerprint", "held_out", "notes", "signature")
+        return GraphProperties(items, **{name: getattr(record, name) for name in kept})
 
     def __str__(self) -> str:
         return "\n".join(f"{found.status}: {found}" for found in self)
@@ -183,7 +186,17 @@ class _File(BaseModel, extra="forbid"):
     held_out: Agreement | None
     notes: tuple[str, ...]
     domain: Domain
+    signature: Signature | None
     checksum: str = ""
+
+    def check(self, model: TorchModel, path: str | os.PathLike[str]) -> None:
+        if model.fingerprint() != self.fingerprint:
+            raise StoreError(f"{path}: is for other weights than these; infer the properties again")
+        if self.signature and not self.signature.fits(model):
+            raise StoreError(
+                f"{path}: is for a model that gives other outputs with the same weights; infer "
+                "the properties again"
+            )
 
     def digest(self) -> str:
         """So that an edited formula cannot keep its status."""

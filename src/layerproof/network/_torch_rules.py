@@ -180,7 +180,7 @@ def _scatter(
     base, source = lift(base), lift(source)
     if not index.size:
         return base
-    places = list(np.indices(index.shape))
+    places: list[Any] = list(np.indices(index.shape))
     sent, places[axis] = source.indices[tuple(places)].ravel(), index.astype(np.intp)
     goals = base.indices[tuple(places)].ravel()
     counts, order = np.bincount(goals, minlength=base.size), np.argsort(goals, kind="stable")
@@ -238,7 +238,9 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("amax", "max"), _reduce(ops.largest)),
     **dict.fromkeys(("amin", "min"), _reduce(ops.smallest)),
     "scatter_reduce": _scatter,
-    "scatter_add": lambda *given: _scatter(*given, how="sum", own=True),
+    "scatter_add": lambda call, base, axis, index, source: _scatter(
+        call, base, axis, index, source, "sum", True
+    ),
     "index_reduce": _index_reduce,
     "index_add": lambda call, base, axis, index, source, alpha: _index_reduce(
         call, base, axis, index, lift(source).scaled(alpha), "sum", True
