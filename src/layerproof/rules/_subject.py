@@ -3,7 +3,8 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -155,7 +156,8 @@ class Subject:
         self.check_weights()
         setup, model, taint = self.setup, self.source.model, None
         if model is not None and setup.fed:
-            raw, taint = Feeder(model, setup.form, self.transform)(raw)
+            with nullcontext() if isinstance(model, TorchModel) else _one_torch_thread():
+                raw, taint = Feeder(model, setup.form, self.transform)(raw)
         elif is_images(raw) or (setup.form.images and isinstance(raw, Tensor) and raw.ndim > 2):
             raw = prepare_images(raw, setup.form.images or Preprocessing())
         finite = True if taint is None else taint.isfinite().numpy(force=True)[:, 0]
@@ -277,6 +279,17 @@ class Subject:
             layers = [] if layer is None else [layer]
             self._taps[key] = self.source.model.tap(layers, [reducer] * len(layers))
         return self._taps[key]
+
+
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """Once woken, torch's threads spin for a while, on the cores that onnxruntime needs next."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def flattened(raw: Raw, shape: tuple[int, ...], name: str) -> Array:

@@ -16,7 +16,7 @@ from layerproof.rules._surface import Surface
 MAX_WIDTH = 512
 MAX_POINTS, MIN_POINTS, SHRINK = 3000, 12, 8
 SEEDS, SAMPLE = 32, 2000
-ROUND_SECONDS, MAX_TRIES = 5.0, 16
+ROUND_SECONDS, MAX_TRIES = 5.0, 8
 """How long a round should take, and how many carvings one place in the list may get."""
 PATIENCE = (1.5, 6.0)
 """The fewest and the most seconds that one carving is given."""
