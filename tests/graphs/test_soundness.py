@@ -14,6 +14,7 @@ from layerproof.data import Feature, Schema
 from layerproof.errors import DataError
 from layerproof.graphs._logic.language import parse
 from layerproof.graphs._logic.text import write
+from layerproof.graphs._read import read_graphs
 from layerproof.graphs._subject import open_subject
 
 SPREADS = "any(neighbour.on = 1) => class = 1"
@@ -172,3 +173,11 @@ def test_names_that_clash_are_read_back_as_written(name, pool, text):
     domain = open_subject(model, None, schema).domain
     sides = parse(text, domain)
     assert parse(" => ".join(write(side, domain) for side in sides), domain) == sides
+
+
+@pytest.mark.parametrize("ending", ["", "\n\n", "\r\n"])
+def test_a_tu_folder_keeps_its_last_edge(tmp_path, ending):
+    files = {"A": "1, 2\n2, 1\n3, 4\n4, 3", "graph_indicator": "1\n1\n2\n2"}
+    for name, text in files.items():
+        (tmp_path / f"T_{name}.txt").write_bytes((text + ending).encode())
+    assert read_graphs(tmp_path)[0].edge_index.tolist() == [[0, 1, 2, 3], [1, 0, 3, 2]]

@@ -1,6 +1,9 @@
 """From PyG objects, TU folders and .npz files to `Graphs`."""
 
+import codecs
+import glob
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -81,7 +84,7 @@ def _from_folder(folder: Path) -> list[Graphs]:
     found = [*folder.glob("*_A.txt"), *folder.glob("raw/*_A.txt")]
     if len(found) != 1:
         raise DataError("a TU folder has one NAME_A.txt, in it or in its raw/")
-    data, slices, widths = read_tu_data(str(found[0].parent), found[0].name.removesuffix("_A.txt"))
+    data, slices, widths = _read_tu(found[0].parent, found[0].name.removesuffix("_A.txt"))
     arrays = {key: _array(data[key]) for key in KEYS if key in data}
     sizes = np.diff(slices["x"]) if "x" in slices else np.array(data._num_nodes)
     whole = _checked(_numbered_through(arrays, sizes, np.diff(slices["edge_index"])), sizes)
@@ -91,6 +94,15 @@ def _from_folder(folder: Path) -> list[Graphs]:
         for nodes in sorted({0, widths["num_node_attributes"]})
         for edges in sorted({0, widths["num_edge_attributes"]})
     ]
+
+
+def _read_tu(folder: Path, name: str) -> Any:
+    """From copies that end in one newline, since PyG silently drops a last line without any."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in folder.glob(f"{glob.escape(name)}_*.txt"):
+            if text := path.read_bytes().removeprefix(codecs.BOM_UTF8).rstrip():
+                Path(scratch, path.name).write_bytes(text + b"\n")
+        return read_tu_data(scratch, name)
 
 
 def _from_npz(file: Mapping[str, Array]) -> Graphs:
