@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from nnet import read_nnet
 from rules_coverage import ACAS, RUNS, fresh_inputs
 from subjects import CACHE, parser
+from threadpoolctl import threadpool_limits
 from verify_peers import interpreter
 
 import layerproof as lp
@@ -92,21 +94,30 @@ def fastest(function, repeats: int) -> float:
     return min(times)
 
 
+def time_matching(network: lp.Network, forward, sets: dict[str, lp.Rules], x: np.ndarray) -> None:
+    """Beside a float64 pass of the Network, and a float32 pass in torch. All on one thread."""
+    single, repeats = torch.tensor(x).float(), 5 if len(x) > 1000 else 100
+    with threadpool_limits(1):
+        passes = np.array(
+            [fastest(partial(*run), repeats) for run in ((network, x), (forward, single))]
+        )
+        for name, rules in sets.items():
+            ratios = fastest(partial(rules.match, x), repeats) / passes
+            print(f"| {name} | matching {len(x)} | {ratios[0]:.1f} | {ratios[1]:.1f} |", flush=True)
+
+
 def main() -> None:
-    data = parser(__doc__).parse_args().data
+    options = parser(__doc__)
+    options.add_argument("--speed-only", action="store_true")
+    arguments = options.parse_args()
+    data = arguments.data
     network, forward = lp.Network.load(data / ACAS), in_float32(data / ACAS)
     names = [name for name, (file, *_) in RUNS.items() if file == ACAS]
     sets = {name: lp.Rules.load(CACHE / f"{name}.json", network).only("proved") for name in names}
     for rows in (1, 1000, 100_000):
-        x, repeats = fresh_inputs(data, network, rows), 3 if rows > 1000 else 100
-        single = torch.tensor(x).float()
-        passes = [fastest(lambda: network(x), repeats), fastest(lambda: forward(single), repeats)]  # noqa: B023
-        for name, rules in sets.items():
-            ratios = fastest(lambda: rules.match(x), repeats) / np.array(passes)  # noqa: B023
-            print(
-                f"| {name} | matching {rows} | {ratios[0]:.1f} Network passes | "
-                f"{ratios[1]:.1f} float32 passes |"
-            )
+        time_matching(network, forward, sets, fresh_inputs(data, network, rows))
+    if arguments.speed_only:
+        return
     totals = dict.fromkeys(sets, 0)
     for seed in range(MILLIONS):
         x = fresh_inputs(data, network, seed=100 + seed)

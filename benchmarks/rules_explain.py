@@ -14,11 +14,14 @@ INPUTS, PATIENCE = 20, 12
 
 
 def main() -> None:
-    data = parser(__doc__).parse_args().data
+    options = parser(__doc__)
+    options.add_argument("--only", nargs="+", choices=(ACAS, MNIST), default=(ACAS, MNIST))
+    arguments = options.parse_args()
+    data = arguments.data
     print(
         "| network | minimal | valid | fallback | unknown | median | Marabou | ratio of medians |"
     )
-    for file in (ACAS, MNIST):
+    for file in arguments.only:
         network, argmin = lp.Network.load(data / file), file == ACAS
         x = fresh_inputs(data, network, INPUTS, seed=7)
         found = [lp.explain(network, row, argmin=argmin) for row in x]

@@ -11,8 +11,8 @@ from maraboupy import Marabou, MarabouNetwork
 from nnet import read_nnet
 
 
-def fails(layers, ends, winner, sign, rows=(), states=()) -> bool:
-    """Can a rival reach the winner, given rows (neurons, weights, ceiling) and on/off states?"""
+def witness(layers, ends, winner, sign, rows=(), states=()) -> list[float] | None:
+    """Where a rival reaches the winner, given rows (neurons, weights, ceiling) and on/off states."""
     for rival in set(range(len(layers[-1][1]))) - {winner}:
         query = MarabouNetwork.MarabouNetwork()
         values = inputs = [query.getNewVariable() for _ in ends[0]]
@@ -34,17 +34,26 @@ def fails(layers, ends, winner, sign, rows=(), states=()) -> bool:
             (query.setLowerBound if on else query.setUpperBound)(before[layer][at], 0)
         query.inputVars, query.outputVars = [np.array(inputs)], [np.array(before[-1])]
         query.addInequality([before[-1][winner], before[-1][rival]], [sign, -sign], 0)
-        verdict = query.solve(verbose=False, options=Marabou.createOptions(verbosity=0))[0]
+        verdict, values, _ = query.solve(verbose=False, options=Marabou.createOptions(verbosity=0))
         if verdict not in ("sat", "unsat"):
             raise RuntimeError(verdict)
         if verdict == "sat":
-            return True
-    return False
+            return [values[variable] for variable in inputs]
+    return None
 
 
 def rule(job) -> str:
     layers = read_nnet(job["network"])[0][job["layer"] :]
-    return "sat" if fails(layers, job["ends"], job["winner"], job["sign"], job["rows"]) else "unsat"
+    if (found := witness(layers, job["ends"], job["winner"], job["sign"], job["rows"])) is None:
+        return "unsat"
+    # Marabou works in floating point, so its witness is run through the layers.
+    values = np.array(found)
+    beyond = [values[neurons] @ weights - ceiling for neurons, weights, ceiling in job["rows"]]
+    beyond = max(*beyond, *(job["ends"][0] - values), *(values - job["ends"][1]))
+    for at, (weights, bias) in enumerate(layers):
+        values = weights @ (values.clip(0) if at else values) + bias
+    lead = np.delete(job["sign"] * (values[job["winner"]] - values), job["winner"]).min()
+    return f"sat, {beyond:.2g} beyond the conditions and with a lead of {lead:.2g}"
 
 
 def explain(job) -> str:
@@ -57,7 +66,7 @@ def explain(job) -> str:
 
     def valid(pattern) -> bool:
         states = [state for layer in pattern for state in layer]
-        return not fails(layers, (ends - mean) / scale, job["winner"], job["sign"], (), states)
+        return not witness(layers, (ends - mean) / scale, job["winner"], job["sign"], (), states)
 
     if not valid(signature):
         return "fallback"

@@ -163,6 +163,8 @@ class OnnxModel(Model):
         options.intra_op_num_threads = torch.get_num_threads()
         # Idle workers that spin would take the cores from the probes, which run in torch.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # A plan for memory is made anew for each batch size, and after an exit that always varies.
+        options.enable_mem_pattern = not start
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:

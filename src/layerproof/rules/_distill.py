@@ -91,8 +91,8 @@ class Distilled:
                 continue
             found: list[Any] = [None, None]
             with blaming(dataset.name):
-                for run in () if parts else runs:  # The first pass of each is slow.
-                    run(batch.inputs)
+                if not parts:
+                    self._warm_up(batch.inputs)
                 for at in (0, 1) if len(parts) % 2 else (1, 0):
                     start, found[at] = time.perf_counter(), runs[at](batch.inputs)
                     seconds[at] += time.perf_counter() - start
@@ -118,6 +118,14 @@ class Distilled:
         return Comparison(
             len(ours), *shares, accuracies[0], accuracies[1], float(seconds[0]), float(seconds[1])
         )
+
+    def _warm_up(self, raw: Raw) -> None:
+        """The first pass of each model is slow, and so is the first of a larger size."""
+        inputs = self._subject.prepare(raw)[0]
+        self._original(inputs)
+        self._predict(raw)
+        if self._exit is not None:
+            self._exit(inputs, lambda activations: torch.arange(len(activations)))
 
     def _predict(self, raw: Raw) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """The classes, and which of them a rule gave."""
