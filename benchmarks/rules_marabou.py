@@ -12,7 +12,7 @@ from nnet import read_nnet
 
 
 def witness(layers, ends, winner, sign, rows=(), states=()) -> list[float] | None:
-    """Where a rival reaches the winner, given rows (neurons, weights, ceiling) and on/off states."""
+    """Where a rival reaches the winner, given rows (neurons, weights, ceiling) and states."""
     for rival in set(range(len(layers[-1][1]))) - {winner}:
         query = MarabouNetwork.MarabouNetwork()
         values = inputs = [query.getNewVariable() for _ in ends[0]]
