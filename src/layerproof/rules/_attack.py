@@ -72,11 +72,7 @@ def attack(
     if not len(x):
         raise DataError("no row is readable, finite and within the rules' region")
     subject, found = rules.subject, []
-    sources = subject.network.sources(subject.schema.to_network(x))
-    values, y = (
-        sources[subject.depth] if subject.depth else x,
-        subject.network.ended(subject.network.output(sources)),
-    )
+    values, y = subject.exactly(x)
     numbers = rules.match_reading(
         Reading(x, values[:, rules.matcher[0].neurons], y, np.ones(len(x), bool))
     )

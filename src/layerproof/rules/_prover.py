@@ -92,9 +92,12 @@ class Prover:
     def on_tail(self, conditions: Conditions, conclusion: Conclusion, seconds: float) -> Result:
         """unsat proves the rule. A witness is values of the layer, which no input need reach."""
         assert self.tail is not None
-        values = inputs(self.tail)
-        query = values.between(*self.reach) & all_of(conditions, values)
-        return verify(self.tail, query & self.goal(conclusion).query(self.margin), max(seconds, 0))
+        query = self._tail_premise(self.tail, conditions) & self.goal(conclusion).query(self.margin)
+        return verify(self.tail, query, max(seconds, 0))
+
+    def _tail_premise(self, tail: Network, conditions: Conditions) -> Query:
+        values = inputs(tail)
+        return values.between(*self.reach) & all_of(conditions, values)
 
     def on_network(self, premise: Query, conclusion: Conclusion, seconds: float) -> Result:
         """unsat proves that the premise implies the conclusion."""
@@ -120,8 +123,7 @@ class Prover:
 
     def is_empty(self, conditions: Conditions, seconds: float) -> bool:
         if self.tail is not None:
-            values = inputs(self.tail)
-            query = values.between(*self.reach) & all_of(conditions, values)
+            query = self._tail_premise(self.tail, conditions)
             if verify(self.tail, query, max(seconds, 0) / 2).status == "unsat":
                 return True
         query = self.inside & self.premise(conditions)

@@ -43,11 +43,7 @@ def recheck(
     prover = Prover(subject, region, max(margin, record.margin or 0))
     widest = max([network.input_size, *(layer.pre.size for layer in network.layers)])
     x = sample(region.ends, schema, SAMPLE_VALUES // widest, np.random.default_rng(0), 0.1)
-    sources = network.sources(schema.to_network(x))
-    values, y = (
-        sources[subject.depth] if subject.depth else x,
-        network.ended(network.output(sources)),
-    )
+    values, y = subject.exactly(x)
     atlases: dict[Conclusion, Atlas] = {}
 
     def decide(rule: Rule) -> Finding:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from layerproof.data import Preprocessing, Raw, Schema, is_images, prepare_image
 from layerproof.errors import DataError, ModelError
 from layerproof.models import Feeder, InputForm, Layer, Model, TorchModel, Watch, load_model
 from layerproof.network import Network
+from layerproof.parallel import one_torch_thread
 from layerproof.rules._goal import Outputs
 from layerproof.rules._rule import Array
 
@@ -156,7 +157,8 @@ class Subject:
         self.check_weights()
         setup, model, taint = self.setup, self.source.model, None
         if model is not None and setup.fed:
-            with nullcontext() if isinstance(model, TorchModel) else _one_torch_thread():
+            # Once woken, torch's threads spin on the cores that onnxruntime needs next.
+            with nullcontext() if isinstance(model, TorchModel) else one_torch_thread():
                 raw, taint = Feeder(model, setup.form, self.transform)(raw)
         elif is_images(raw) or (setup.form.images and isinstance(raw, Tensor) and raw.ndim > 2):
             raw = prepare_images(raw, setup.form.images or Preprocessing())
@@ -201,6 +203,12 @@ class Subject:
             return self.network(x)
         inputs = torch.from_numpy(x).reshape(len(x), *self.setup.input_shape or ())
         return self.scores(inputs).reshape(len(x), -1).double().numpy(force=True)
+
+    def exactly(self, x: Array) -> tuple[Array, Array]:
+        """The layer's values and the outputs by the `Network`, for flat inputs in user units."""
+        sources = self.network.sources(self.schema.to_network(x))
+        y = self.network.ended(self.network.output(sources))
+        return sources[self.depth] if self.depth else x, y
 
     def scores(self, inputs: Any) -> Tensor:
         """A plain pass of the `Model`."""
@@ -279,17 +287,6 @@ class Subject:
             layers = [] if layer is None else [layer]
             self._taps[key] = self.source.model.tap(layers, [reducer] * len(layers))
         return self._taps[key]
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """Once woken, torch's threads spin for a while, on the cores that onnxruntime needs next."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def flattened(raw: Raw, shape: tuple[int, ...], name: str) -> Array:

@@ -72,9 +72,8 @@ def _with_witnesses(task: Task, x: Array) -> tuple[Table, Having]:
     """Each is there many times, so that no tree's sample misses it."""
     subject, table = task.prover.subject, task.table
     x = np.repeat(x, max(5, len(table) // 10_000), 0)
-    sources = subject.network.sources(subject.schema.to_network(x))
-    values = sources[subject.depth][:, table.neurons] if subject.depth else x[:, table.neurons]
-    y = subject.network.ended(subject.network.output(sources))
+    values, y = subject.exactly(x)
+    values = values[:, table.neurons]
     having = {c: np.append(rows, subject.outputs.have(c, y)) for c, rows in task.having.items()}
     return Table(
         table.neurons, np.vstack([table.values, values]), np.vstack([table.y, y]), None, None

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from layerproof.network import Network
+from layerproof.parallel import one_torch_thread
 from layerproof.verify._formula import Box, Case
 from layerproof.verify._search.context import Context, Found
 from layerproof.verify._search.patterns import needs_negative_relu
@@ -69,19 +70,13 @@ def decide(
 @contextmanager
 def _torch_for(network: Network, settings: Settings) -> Iterator[None]:
     """On a small network, threads spend longer waiting for each other than they save."""
-    threads = torch.get_num_threads()
-    alone = threads > 1 and sum(layer.pre.size for layer in network.layers) <= LARGE
-    try:
-        if alone:
-            torch.set_num_threads(1)
-        with (
-            torch.inference_mode(),
-            torch.autocast(torch.device(settings.device).type, enabled=False),
-        ):
-            yield
-    finally:
-        if alone:
-            torch.set_num_threads(threads)
+    small = sum(layer.pre.size for layer in network.layers) <= LARGE
+    with (
+        one_torch_thread() if small else nullcontext(),
+        torch.inference_mode(),
+        torch.autocast(torch.device(settings.device).type, enabled=False),
+    ):
+        yield
 
 
 def _search(context: Context, groups: Sequence[Sequence[Case]]) -> None:
