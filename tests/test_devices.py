@@ -1,0 +1,27 @@
+import pytest
+import torch
+
+from layerproof.devices import exact_float32, pick_device
+from layerproof.errors import LayerproofError
+
+
+def test_the_default_is_cuda_where_there_is_one():
+    assert pick_device(None).type == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta"])
+def test_an_unknown_device_is_refused_with_the_known_ones(name):
+    with pytest.raises(LayerproofError, match="this machine has cpu"):
+        pick_device(name)
+
+
+def test_overlapping_blocks_restore_the_users_precision(monkeypatch):
+    matmul = torch.backends.cuda.matmul
+    monkeypatch.setattr(matmul, "fp32_precision", "tf32")
+    first, second = exact_float32(), exact_float32()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert matmul.fp32_precision == "ieee"
+    second.__exit__(None, None, None)
+    assert matmul.fp32_precision == "tf32"
