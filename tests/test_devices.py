@@ -15,13 +15,14 @@ def test_an_unknown_device_is_refused_with_the_known_ones(name):
         pick_device(name)
 
 
-def test_overlapping_blocks_restore_the_users_precision(monkeypatch):
+def test_overlapping_blocks_restore_the_users_precision():
     matmul = torch.backends.cuda.matmul
-    monkeypatch.setattr(matmul, "fp32_precision", "tf32")
+    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     first, second = exact_float32(), exact_float32()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
-    assert matmul.fp32_precision == "ieee"
+    between = matmul.fp32_precision
     second.__exit__(None, None, None)
-    assert matmul.fp32_precision == "tf32"
+    after, matmul.fp32_precision = matmul.fp32_precision, usual
+    assert (between, after) == ("ieee", "tf32")
