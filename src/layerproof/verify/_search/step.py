@@ -12,6 +12,7 @@ from layerproof.verify._formula import Case
 from layerproof.verify._search import branch, exact, twins
 from layerproof.verify._search.bounds import shrink, substitute, tighten
 from layerproof.verify._search.context import Context
+from layerproof.verify._search.cutoff import is_dense, tighten_by_cutoff
 from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.leaves import settle_by_lp
 from layerproof.verify._search.problem import Problem, minimum
@@ -78,7 +79,7 @@ class Step:
             deep = self.by_inputs and not self._sharing
             lines = tighten(problem, batch.lower, batch.upper, self.context.clock, deep=deep)
             rows = problem.rows[batch.case]
-            batch, coefficients = self._cut(
+            batch, coefficients, _ = self._cut(
                 batch, *substitute(problem.layers, lines, rows, both=False)
             )
         if len(batch) and self.propagator:
@@ -87,9 +88,13 @@ class Step:
         steps = INPUT_STEPS if self.by_inputs else NEURON_STEPS
         if len(batch) and not self.propagator:
             at_root = not self.by_inputs and not batch.depth.any()
-            batch, coefficients = self._cut(
+            batch, coefficients, constant = self._cut(
                 batch, *self._optimise(batch, ROOT_STEPS if at_root else steps)
             )
+            if len(batch) and not self.by_inputs and is_dense(problem):
+                tighten_by_cutoff(problem, coefficients, constant, batch.lower, batch.upper)
+                alive = (batch.lower <= batch.upper).all(1)
+                batch, coefficients = batch[alive], coefficients[alive]
         if len(batch):
             lower, upper = batch.lower[:, problem.inputs], batch.upper[:, problem.inputs]
             corners = torch.where(coefficients > 0, lower, upper)
@@ -116,8 +121,11 @@ class Step:
 
     def _cut(
         self, batch: Subproblems, coefficients: Tensor, constant: Tensor
-    ) -> tuple[Subproblems, Tensor]:
-        """Apply certified bounds (B, R, inputs), each of which a witness must bring down to 0."""
+    ) -> tuple[Subproblems, Tensor, Tensor]:
+        """Apply certified bounds (B, R, inputs), each of which a witness must bring down to 0.
+
+        Returns those that stay open, with the coefficients and constant of each one's best bound.
+        """
         problem = self.problem
         box = batch.lower[:, problem.inputs], batch.upper[:, problem.inputs]
         if problem.inputs.stop <= SHRINKABLE:
@@ -129,7 +137,7 @@ class Step:
         empty = (bound > 0) | (batch.lower > batch.upper).any(1)
         rows = (~empty).nonzero()[:, 0]
         rows = rows[bound[rows].argsort(descending=True, stable=True)]
-        return batch[rows], coefficients[rows, best[rows]]
+        return batch[rows], coefficients[rows, best[rows]], constant[rows, best[rows]]
 
     @property
     def _sharing(self) -> bool:
