@@ -17,14 +17,16 @@ from layerproof.cli._rules_arguments import (
     Command,
     Net,
     RegionText,
+    Report,
     RulesFile,
     SchemaFile,
     Seed,
     Workers,
+    check_report,
     load,
     region_of,
 )
-from layerproof.cli._rules_show import show_rules
+from layerproof.cli._rules_show import report_rules, show_rules
 from layerproof.cli._terminal import say, working
 
 app = Typer(no_args_is_help=True, help="Infer the rules that a network follows, and prove them.")
@@ -83,10 +85,13 @@ def infer(
     workers: Workers = None,
     seed: Seed = 0,
     full: Full = False,
+    report: Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Find a short list of rules that the model follows, and prove them."""
-    arguments.check_output(output, model, data, schema, weights, transform, *(region or ()))
+    inputs = model, data, schema, weights, transform, *(region or ())
+    arguments.check_output(output, *inputs)
+    check_report(report, output, *inputs)
     import layerproof as lp
 
     with _interruptible() as hold:
@@ -117,6 +122,7 @@ def infer(
             hold()
         rules.save(output)
     show_rules(rules, full, as_json, output)
+    report_rules(rules, report, as_json)
 
 
 @contextmanager
@@ -191,10 +197,14 @@ def show(
     weights: arguments.Weights = None,
     transform: arguments.Transform = None,
     full: Full = False,
+    report: Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Print stored rules."""
-    show_rules(load(rules, model, weights, transform), full, as_json)
+    check_report(report, None, model, rules, weights, transform)
+    stored = load(rules, model, weights, transform)
+    show_rules(stored, full, as_json)
+    report_rules(stored, report, as_json)
 
 
 @app.command()
@@ -209,17 +219,20 @@ def prove(
     transform: arguments.Transform = None,
     workers: Workers = None,
     full: Full = False,
+    report: Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Decide stored rules again from scratch. Exits with 1 if one is refuted or loses its proof."""
     if output is not None:
         arguments.check_output(output, model, weights, transform)
+    check_report(report, output, model, rules, weights, transform)
     with working() as progress:
         stored = load(rules, model, weights, transform)
         checked = stored.prove(timeout, workers, progress)
     if output is not None:
         checked.save(output)
     show_rules(checked, full, as_json, output)
+    report_rules(checked, report, as_json)
     changed = (
         (old.status, new.status)
         for old, new in zip(stored, checked, strict=True)

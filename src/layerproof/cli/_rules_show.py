@@ -81,6 +81,14 @@ def show_rules(rules: "Rules", full: bool, as_json: bool, saved: Path | None = N
     say(*rules.notes, *[f"Saved {saved}"] * bool(saved))
 
 
+def report_rules(rules: "Rules", path: Path | None, quiet: bool) -> None:
+    if path is not None:
+        from layerproof.report import rules_page, write_page
+
+        write_page(path, rules_page(rules, f"Rules of {rules.record.model.name}"))
+        say(*[f"Saved {path}"] * (not quiet))
+
+
 def wrapped(rules: "Rules", rule: "Rule", lead: str, longest: float = math.inf) -> list[str]:
     """A rule on lines that break between its conditions."""
     parts = rules.condition_texts(rule)

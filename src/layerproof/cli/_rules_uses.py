@@ -13,10 +13,12 @@ from layerproof.cli._rules_arguments import (
     Argmin,
     Net,
     RegionText,
+    Report,
     RulesFile,
     SchemaFile,
     Seed,
     Workers,
+    check_report,
     load,
     region_of,
 )
@@ -56,6 +58,7 @@ def explain(
     std: arguments.Std = None,
     workers: Workers = None,
     seed: Seed = 0,
+    report: Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Why this prediction: a minimal pattern that implies it, and a box around the input."""
@@ -63,6 +66,7 @@ def explain(
         raise LayerproofError("give either DATA or --input")
     if picture is not None:
         arguments.check_output(picture, model, data, schema, weights)
+    check_report(report, picture, model, data, schema, weights, *(region or ()))
     import layerproof as lp
 
     with working():
@@ -102,6 +106,12 @@ def explain(
         print(json.dumps(record))
     else:
         say(*str(found).splitlines())
+    if report is not None:
+        from layerproof.report import explanation_page, write_page
+
+        title = f"{found.subject.setup.name} on " + (f"row {row}" if data else "one input")
+        write_page(report, explanation_page(found, title))
+        say(*[f"Saved {report}"] * (not as_json))
     if picture is not None:
         found.save_picture(picture)
 

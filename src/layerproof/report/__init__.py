@@ -1,6 +1,8 @@
 """Results as one self-contained HTML page: the conclusion in plain words, then the evidence."""
 
+from layerproof.report._explanation import explanation_page
 from layerproof.report._graphs import graphs_page
 from layerproof.report._page import write_page
+from layerproof.report._rules import rules_page
 
-__all__ = ["graphs_page", "write_page"]
+__all__ = ["explanation_page", "graphs_page", "rules_page", "write_page"]
