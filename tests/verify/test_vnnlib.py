@@ -133,3 +133,23 @@ def test_what_version_2_cannot_ask(read, toy_network, old, new, message):
 def test_a_file_for_another_network_is_refused(read, identity):
     with pytest.raises(QueryError, match=r"X is declared with shape \[2\]"):
         expand(read(HEAD + BOX), identity)
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(["<=", "<", ">=", ">"]),
+    st.sampled_from(["X_0", "X_1", "X_2", "X_01"]),
+    st.sampled_from(["0.1", "-0.1", "1e-3", "+2", ".", "1e", "1-1", "1e400"]),
+)
+def test_spacing_changes_nothing(read, head, name, number):
+    """Without extra spaces, a bound or a declaration is read in one piece."""
+
+    def outcome(text):
+        try:
+            parts = read(text).formula.parts
+        except QueryError as error:
+            return str(error)
+        return [(atom.coefficients, atom.bound, atom.strict) for atom in parts]
+
+    text = f"{HEAD}(assert (<= X_0 0.1))\n; (assert (< X_0 0))\n(assert ({head} {name} {number}))"
+    assert outcome(text) == outcome(text.replace("(", "( "))

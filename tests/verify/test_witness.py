@@ -70,3 +70,23 @@ def test_whole_inputs_are_rounded_and_groups_checked(identity):
 def test_a_clipped_candidate_is_lifted_back_into_the_query(tmp_path):
     witness = confirm("2 <= x[0] <= 3 and y[0] = 1 and pre[1][0] = 11", clipping(tmp_path), 1, 0)
     assert witness.values == {"x[0]": 2, "x[1]": 0, "y[0]": 1, "y[1]": 0}
+
+
+@pytest.mark.parametrize(
+    ("bound", "holds"),
+    [
+        ("<= X_0 0.5", True),
+        (">= X_0 0.5", True),
+        ("< X_0 0.5", False),
+        ("> X_0 0.5", False),
+        ("<= X_0 0.49999999999999999999", False),
+        (">= X_0 0.50000000000000000001", False),
+        ("> X_0 0.49999999999999999999", True),
+    ],
+)
+def test_a_replay_checks_plain_bounds_exactly(identity, tmp_path, bound, holds):
+    lines = [f"(declare-const X_{at} Real) (assert (<= 0 X_{at} 1))" for at in range(3)]
+    (tmp_path / "q.vnnlib").write_text("\n".join([*lines, f"(assert ({bound}))"]))
+    query = Query.load(tmp_path / "q.vnnlib")
+    check = WitnessCheck(query, identity, expand(query, identity))
+    assert (check.replay(np.float32([0.5, 0, 0]), {}) is not None) == holds

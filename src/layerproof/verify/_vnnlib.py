@@ -7,6 +7,7 @@ import math
 import operator
 import os
 import re
+from fractions import Fraction
 from functools import reduce
 from itertools import islice, pairwise
 from pathlib import Path
@@ -19,7 +20,9 @@ from layerproof.verify._logic import SIGNS, Formula, join, negate
 from layerproof.verify._numbers import decimal
 from layerproof.verify._query import Declaration, Discrete, Query
 
-TOKEN = re.compile(r'([()]|[^\s();"[]+(?:\s*\[[^]();]*])?|"[^"\n]*"|[^\s;])|;.*')
+PLAIN = r"\(assert \([<>]=? X_[0-9]+ [-+.0-9eE]+\)\)|\(declare-const X_[0-9]+ Real\)"
+"""Nearly every line of a large file is one of these, so each is read as one token."""
+TOKEN = re.compile(rf'({PLAIN}|[()]|[^\s();"[]+(?:\s*\[[^]();]*])?|"[^"\n]*"|[^\s;])|;.*')
 SCALAR = re.compile(r"([XY])_(0|[1-9][0-9]{0,8})")
 INDEXED = re.compile(r"(\w+)\s*(?:\[\s*((?:[0-9]{1,9}\s*(?:,\s*(?!])|(?=])))*)])?")
 SIDES = {"<=": 1, "<": 1, ">=": 0, ">": 0}
@@ -31,6 +34,7 @@ KINDS: dict[str, Literal["input", "output", "tensor"]] = {
     "declare-output": "output",
 }
 COMMANDS = ("assert", "declare-const", "declare-network", "vnnlib-version")
+UNCLOSED = "this '(' is not closed before the next command"
 
 
 def read_vnnlib(path: str | os.PathLike[str]) -> Query:
@@ -52,6 +56,8 @@ class _Reader:
         self.integers: set[int] = set()
         self.assertions: list[Formula] = []
         self.network: str | None = None
+        self.limits: dict[tuple[str, int], Fraction] = {}
+        """By text and side. An image's bounds repeat a few numbers."""
 
     def read(self) -> Query:
         try:
@@ -78,6 +84,11 @@ class _Reader:
             if token == "(":
                 stack.append((index, items))
                 items = []
+            elif token[:1] == "(":
+                self.start = stack[0][0] if stack else index
+                if stack:
+                    raise QueryError(UNCLOSED)
+                self.plain(token)
             elif not stack:
                 if token:
                     self.start = index
@@ -90,7 +101,7 @@ class _Reader:
                     self.command(items[0], items[1:])
                 elif items[0] in COMMANDS:
                     self.start = stack[0][0]
-                    raise QueryError("this '(' is not closed before the next command")
+                    raise QueryError(UNCLOSED)
                 else:
                     outer.append(self.apply(items[0], items[1:]))
                 items = outer
@@ -101,6 +112,16 @@ class _Reader:
             raise QueryError("this '(' is never closed")
         if not self.assertions:
             raise QueryError("the file has no assertions")
+
+    def plain(self, token: str) -> None:
+        words = token.split()
+        if len(words) == 3:
+            self.declare_scalar(words[1], "Real")
+        else:
+            head, left, right = words[1][1:], words[2], words[3][:-2]
+            self.assertions.append(
+                self.bound(head, left, right) or self.compare(head, [left, right])
+            )
 
     def command(self, head: str, arguments: list[Any]) -> None:
         match head, arguments:
@@ -148,13 +169,20 @@ class _Reader:
 
     def compare(self, head: str, arguments: list[Any]) -> Formula:
         left, right, *rest = arguments
-        # Nearly every line of a large file is a variable against a number.
-        if head in SIDES and not rest and isinstance(left, str) and isinstance(right, str):
-            variable, number, side = self.variable(left), decimal(right), SIDES[head]
-            if variable is not None and number is not None:
-                return Atom({variable: SIGNS[side]}, number if side else -number, len(head) == 1)
+        simple = head in SIDES and not rest and isinstance(left, str) and isinstance(right, str)
+        if simple and (atom := self.bound(head, left, right)):
+            return atom
         pairs = pairwise(map(self.term, arguments))
         return join(True, [COMPARISONS[head](*pair).formula for pair in pairs])
+
+    def bound(self, head: str, left: str, right: str) -> Atom | None:
+        """The quick way for a variable against a number."""
+        variable, side = self.variable(left), SIDES[head]
+        if (limit := self.limits.get((right, side))) is None:
+            if (number := decimal(right)) is None:
+                return None
+            limit = self.limits[right, side] = number if side else -number
+        return None if variable is None else Atom({variable: SIGNS[side]}, limit, len(head) == 1)
 
     def formula(self, item: Any) -> Formula:
         if isinstance(item, str | Linear | Declaration):

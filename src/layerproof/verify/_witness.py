@@ -209,6 +209,13 @@ class _Point:
     def satisfies_atom(self, atom: Atom) -> bool:
         # The slack is top / bottom, in plain integers since they are ten times quicker.
         top, bottom = atom.bound.as_integer_ratio()
+        if len(atom.coefficients) == 1 and not self.stand_ins:
+            # An image has thousands of plain bounds.
+            (((kind, position, _), weight),) = atom.coefficients.items()
+            if kind == "input" and (weight is SIGNS[0] or weight is SIGNS[1]):
+                c, d = self.x.item(position).as_integer_ratio()
+                slack: int = top * d - (c if weight is SIGNS[1] else -c) * bottom
+                return slack > 0 if atom.strict else slack >= 0
         alone = all(variable.kind == "input" for variable in atom.coefficients)
         for variable, weight in atom.coefficients.items():
             value = self.value(variable, alone=alone)
