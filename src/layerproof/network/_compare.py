@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from layerproof.errors import ModelError
 from layerproof.network._affine import Affine
 from layerproof.network._network import Network
+from layerproof.parallel import one_blas_thread
 
 SAMPLES = 9
 SCALES = (2.0**7, 2.0**14)
@@ -37,7 +38,9 @@ def _compare(
     network: Network, x: np.ndarray, outputs: np.ndarray, random: np.random.Generator
 ) -> bool:
     """Refuse a difference that rounding does not explain. False if no output is finite."""
-    ours, theirs = network(x), np.asarray(outputs, np.float64)
+    # numpy's threads would go on spinning afterwards, on the cores that the search wants.
+    with one_blas_thread():
+        ours, theirs = network(x), np.asarray(outputs, np.float64)
     if ours.shape != theirs.shape:
         raise ModelError(f"the import has {ours.shape[1]} outputs, and the model {theirs.shape[1]}")
     finite = np.isfinite(theirs).all(1)  # The model may overflow where float64 does not.

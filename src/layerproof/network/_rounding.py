@@ -61,6 +61,14 @@ class Factor:
         return bool((self.lone & (self.grain >= 1)).all())
 
     @cached_property
+    def identity(self) -> bool:
+        """It is a sparse identity, as the values of a large source are."""
+        matrix = self.matrix
+        if isinstance(matrix, np.ndarray) or not matrix.nnz == matrix.shape[0] == matrix.shape[1]:
+            return False
+        return bool((matrix.diagonal() == 1).all())
+
+    @cached_property
     def length(self) -> int:
         """No line has more non-zeros."""
         if self._along and not isinstance(self.matrix, np.ndarray):
@@ -78,6 +86,8 @@ def product(
     With |dA| <= r |A| and |dB| <= E, (A + dA)(B + dB) is within r |A| |B| + (1 + r) |A| E of A B.
     """
     check_product(left.matrix, right.matrix)
+    if error is None and not inexact and isinstance(left.matrix, np.ndarray) and right.identity:
+        return left.matrix.copy(), None
     relative = (left.length + 2) * EPSILON + 2 * FEW_ULP * inexact
     sizes = magnitude(left.matrix, zeros=True) if inexact else None
     rounding = None
