@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from verify.reference import answer, atom, least_worst, network_of, random_layers
 
-from layerproof.verify._search import search
+from layerproof.verify._search import branch, search
 
 STRATEGIES = ["inputs", "neurons"]
 
@@ -230,3 +231,47 @@ def test_a_query_that_is_out_of_memory_says_so():
 def test_values_too_large_to_bound_give_unknown():
     network = network_of(([[1e60]], [0]), ([[1e60]], [0]))
     assert answer(network, [-1], [1], [atom([1], -1)]).status == "unknown"
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10_000))
+def test_verdicts_with_an_early_attack_equal_those_from_enumerating(seed):
+    random = np.random.default_rng(seed)
+    layers, rows = random_layers(random, [4, 3, 3, 3]), random.normal(size=(1, 3))
+    network, lower, upper = network_of(*layers), [-2] * 4, [2] * 4
+    optimum = least_worst(layers, lower, upper, rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("layerproof.verify._search.compile._is_costly", lambda *_: True)
+        for gap, expected in [(-1e-5, "unsat"), (1e-5, "sat")]:
+            assert answer(network, lower, upper, [atom(rows[0], optimum + gap)]).status == expected
+
+
+@pytest.mark.parametrize("attack", [True, False])
+def test_an_easy_witness_spares_a_large_network_its_bounds(monkeypatch, attack):
+    network = network_of(*random_layers(np.random.default_rng(0), [400, 300, 300, 1]))
+    calls = []
+    monkeypatch.setattr(
+        "layerproof.verify._search.compile.tighten_layer", lambda *_: calls.append(1)
+    )
+    atoms = [atom([1], network(np.zeros((1, 400)))[0, 0] - 1)]
+    assert answer(network, [-0.1] * 400, [0.1] * 400, atoms, attack=attack).status == "sat"
+    assert bool(calls) != attack
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 10_000))
+def test_trials_in_one_pass_choose_as_those_in_turn(seed):
+    random = np.random.default_rng(seed)
+    network, original = network_of(*random_layers(random, [14, 12, 12, 1])), branch._trials
+    least = network(random.choice([-1.0, 1], (5000, 14))).min()
+
+    def both_ways(*arguments):
+        together = original(*arguments)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(branch, "TOGETHER", 0)
+            torch.testing.assert_close(together, original(*arguments), rtol=1e-3, atol=1e-3)
+        return together
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(branch, "_trials", both_ways)
+        answer(network, [-1] * 14, [1] * 14, [atom([1], least)], attack=False, seconds=2)

@@ -12,6 +12,8 @@ SLACK_KEPT = 0.4
 """From one layer to the next. Slacks partly cancel, which sums of magnitudes do not show."""
 TRIALS = 6
 """Neurons whose halves are bounded once, before one of them is chosen."""
+TOGETHER = 1 << 17
+"""Variables in all trials of a batch, up to which one pass for all is quicker than one for each."""
 
 
 def input_scores(problem: Problem, batch: Subproblems) -> Tensor:
@@ -85,19 +87,32 @@ def split_best_neurons(problem: Problem, batch: Subproblems) -> Subproblems:
     unstable = ((batch.lower < 0) & (batch.upper > 0))[:, problem.neurons]
     scores = torch.where(unstable, (cost + 1e-12 * dual.intercept).nan_to_num_(0, 0, 0), -1)
     top, candidates = scores.topk(min(TRIALS, scores.shape[1]))
-    worth = []
-    for candidate in candidates.split(1, 1):
-        starts = _multipliers(batch, candidate, point.coefficients)
-        off, on = (
-            dual.split(torch.zeros_like(z).scatter_(1, candidate, side)).estimate(
-                weights, batch.parameters.scatter(1, candidate, start)
-            )
-            for side, start in zip((-1, 1), starts, strict=True)
-        )
-        worth.append(torch.minimum(off, on) + 0.5 * torch.maximum(off, on))
-    merit = torch.stack(worth, 1).nan_to_num_(0).masked_fill_(top < 0, -torch.inf)
+    off, on = _trials(dual, weights, batch, candidates, point.coefficients)
+    worth = torch.minimum(off, on) + 0.5 * torch.maximum(off, on)
+    merit = worth.nan_to_num_(0).masked_fill_(top < 0, -torch.inf)
     chosen = candidates.gather(1, merit.argmax(1, keepdim=True))
     return _split_neurons(problem, batch, chosen, point.coefficients)
+
+
+def _trials(
+    dual: Dual, weights: Tensor, batch: Subproblems, candidates: Tensor, coefficients: Tensor
+) -> tuple[Tensor, ...]:
+    """Estimated bounds on the half below 0 and the half above, for each candidate (B, K)."""
+    starts = torch.cat(_multipliers(batch, candidates, coefficients), 1)
+    sides = torch.ones_like(starts)
+    sides[:, : candidates.shape[1]] = -1
+    parameters, count = batch.parameters, starts.shape[1]
+    if count * batch.lower.numel() <= TOGETHER:
+        dual = dual.repeated(count)
+        weights, parameters = weights.repeat(count, 1), parameters.repeat(count, 1)
+    columns = (x.T.reshape(-1, len(weights), 1) for x in (candidates.repeat(1, 2), sides, starts))
+    bounds = [
+        dual.split(torch.zeros_like(parameters).scatter_(1, neuron, side)).estimate(
+            weights, parameters.scatter(1, neuron, start)
+        )
+        for neuron, side, start in zip(*columns, strict=True)
+    ]
+    return torch.cat(bounds).view(count, -1).T.chunk(2, 1)
 
 
 def _split_neurons(

@@ -1,7 +1,7 @@
 """From a network and cases that share a box to a `Problem`, with first bounds."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -24,6 +24,10 @@ from layerproof.verify._search.settings import Clock, Undecidable
 
 FIRST_WORK = 4e8
 """Multiplications for each layer. A large network is bounded roughly first, which often does."""
+COSTLY_LAYER = 2e7
+"""Multiplications in bounding one layer, from which `before_costly` is called."""
+FEW = 16
+"""Unstable neurons, which are never costly."""
 ALWAYS = Atom({}, Fraction(1))
 
 
@@ -40,11 +44,15 @@ class _Compiled:
         )
         self._placed: dict[torch.device, Sequence[Tensor]] = {}
 
+    def constants(self, device: torch.device) -> Sequence[Tensor]:
+        """The bias, its magnitude and its error."""
+        if device not in self._placed:
+            self._placed[device] = torch.from_numpy(self._constants).to(device).unbind()
+        return self._placed[device]
+
     def layer(self, largest: Sequence[Tensor], gamma: float) -> Layer:
         """With the slop that holds while each source stays within its `largest` magnitudes."""
-        if (device := largest[0].device) not in self._placed:
-            self._placed[device] = torch.from_numpy(self._constants).to(device).unbind()
-        bias, size, error = self._placed[device]
+        bias, size, error = self.constants(largest[0].device)
         size = sum((m.spread(largest[source]) for source, m in self.terms.items()), size)
         error = sum((m.forward(largest[source]) for source, m in self.errors.items()), error)
         return Layer(self.terms, bias, torch.add(error, size, alpha=gamma))
@@ -54,9 +62,18 @@ _networks: weakref.WeakKeyDictionary[Network, list[_Compiled]] = weakref.WeakKey
 
 
 def compile_cases(
-    network: Network, cases: Sequence[Case], integers: Sequence[int], device: str, clock: Clock
+    network: Network,
+    cases: Sequence[Case],
+    integers: Sequence[int],
+    device: str,
+    clock: Clock,
+    before_costly: Callable[[Problem, Tensor, Tensor], None] | None = None,
 ) -> tuple[Problem, Tensor, Tensor, list[Lines]]:
-    """The problem, bounds (1, variables) that hold over the whole box, and their relaxation."""
+    """The problem, bounds (1, variables) that hold over the whole box, and their relaxation.
+
+    `before_costly` gets the problem and its box (1, inputs) at most once, ahead of the first costly
+    bounds. It may run the problem on points, but not bound it: the slops are not yet known.
+    """
     if network not in _networks:
         _networks[network] = [_Compiled(layer.pre) for layer in network.layers]
     places: dict[Atom, int] = {}
@@ -66,8 +83,9 @@ def compile_cases(
     sizes = [network.input_size, *(part.size for part in stack)]
     zeros = torch.zeros(sum(sizes), dtype=torch.float64, device=device).split(sizes)
     # Placeholders, each replaced once the bounds that its slop depends on are known.
-    terms = [{}, *(part.terms for part in stack)]
-    layers = [Layer(own, zero, zero) for own, zero in zip(terms, zeros, strict=True)]
+    layers = [Layer({}, zeros[0], zeros[0])]
+    for part, zero in zip(stack, zeros[1:], strict=True):
+        layers.append(Layer(part.terms, part.constants(zero.device)[0], zero))
     whole = torch.zeros_like(zeros[0], dtype=torch.bool)
     filled = torch.tensor([row + row[-1:] * (longest - len(row)) for row in rows], device=device)
     problem = Problem(layers, filled, whole)
@@ -89,6 +107,9 @@ def compile_cases(
         low.copy_(least)
         high.copy_(most)
         if any(layers[at].terms):
+            if before_costly and _is_costly(problem, low, high):
+                before_costly(problem, lower[:, problem.inputs], upper[:, problem.inputs])
+                before_costly = None
             tighten_layer(problem, lines, lower, upper, clock, FIRST_WORK)
         lines.append(relax(layers[at], low, high))
         largest.append(high[0].relu())
@@ -98,6 +119,12 @@ def compile_cases(
     if not slops.max().item() < gamma * LARGEST:
         raise Undecidable(f"values in the network may exceed {LARGEST:g}, too large to bound")
     return problem, lower, upper, lines
+
+
+def _is_costly(problem: Problem, low: Tensor, high: Tensor) -> bool:
+    """Whether it is, to tighten a layer with these bounds."""
+    neurons = COSTLY_LAYER / (2 * problem.cost)
+    return low.shape[1] > neurons and int(((low < 0) & (high > 0)).sum()) > max(neurons, FEW)
 
 
 def affine_of(network: Network, variable: Variable) -> Affine:

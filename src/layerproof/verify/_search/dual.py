@@ -71,6 +71,15 @@ class Dual:
         other._side = self._side + side
         return other
 
+    def repeated(self, times: int) -> "Dual":
+        """A copy whose batch is this one's, so many times over."""
+        other = copy.copy(self)
+        parts = *self._box, self.above, self.intercept, self._free, self._side
+        lower, upper, *rest = (part.repeat(times, 1) for part in parts)
+        other.above, other.intercept, other._free, other._side = rest
+        other._box, other._laid_out = (lower, upper), []
+        return other
+
     def initial(self) -> Tensor:
         return self.above.round() * self._free
 

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from layerproof.parallel import one_torch_thread
 from layerproof.verify._formula import Case
 from layerproof.verify._search import attack
 from layerproof.verify._search.bounds import chord, substitute, tighten, tighten_by_interval
@@ -17,7 +18,7 @@ from layerproof.verify._search.dual import Dual
 from layerproof.verify._search.envelope import Envelope
 from layerproof.verify._search.patterns import contradicts_itself, sides
 from layerproof.verify._search.premises import premises_of, use_premises
-from layerproof.verify._search.problem import minimum
+from layerproof.verify._search.problem import Problem, minimum
 from layerproof.verify._search.propagate import Propagator, is_sparse
 from layerproof.verify._search.reduce import without_stable
 from layerproof.verify._search.refine import refine_layer
@@ -37,6 +38,8 @@ MAX_BATCH = 512
 MAX_DOUBTS = 200
 FIRST_ATTACK, DESCENTS = 200, 64
 """After how many subproblems the attack returns, and from how many points it descends."""
+EARLY_DESCENTS, EARLY_STEPS = 24, 8
+"""Of the attack that precedes costly first bounds."""
 FIRST_REFINEMENT, FIRST_SPLITS = 400, 1000
 """After how many subproblems neuron bounds are refined, and by how many splits for each layer."""
 WIDE = 200
@@ -52,8 +55,10 @@ class Search:
 
     def __init__(self, context: Context, cases: Sequence[Case]) -> None:
         self._context, settings = context, context.settings
+        context.subproblems += 1
+        early = partial(_attack_early, context, cases) if settings.attack else None
         problem, self._lower, self._upper, lines = compile_cases(
-            context.network, cases, context.integers, settings.device, context.clock
+            context.network, cases, context.integers, settings.device, context.clock, early
         )
         lower, upper = self._lower[:, problem.inputs], self._upper[:, problem.inputs]
         rows = torch.arange(len(problem.layers[-1].bias), device=lower.device).unsqueeze(0)
@@ -61,7 +66,6 @@ class Search:
         self.open = ((least.take(problem.rows) <= 0).all(1) & (lower <= upper).all()).nonzero()[
             :, 0
         ]
-        context.subproblems += 1
         if not len(self.open):
             return
         few = int((lower < upper).sum()) <= FEW_INPUTS
@@ -247,3 +251,14 @@ class Search:
             x, rows = torch.cat(starts), torch.cat(places)
             x = attack.descend(step.problem, x, lower[rows], upper[rows], cases[rows], steps, clock)
             step.try_points(x, cases[rows])
+
+
+def _attack_early(
+    context: Context, cases: Sequence[Case], problem: Problem, lower: Tensor, upper: Tensor
+) -> None:
+    """A few short descents from the centre of the box (1, inputs), each smoothed differently."""
+    chosen = torch.arange(EARLY_DESCENTS, device=lower.device) % len(cases)
+    x = ((lower + upper) / 2).expand(EARLY_DESCENTS, -1)
+    with one_torch_thread():
+        x = attack.descend(problem, x, lower, upper, chosen, EARLY_STEPS, context.clock)
+        Step(context, problem, cases, by_inputs=False, propagator=None).try_points(x, chosen)
