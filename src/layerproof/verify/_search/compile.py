@@ -24,10 +24,8 @@ from layerproof.verify._search.settings import Clock, Undecidable
 
 FIRST_WORK = 4e8
 """Multiplications for each layer. A large network is bounded roughly first, which often does."""
-COSTLY_LAYER = 2e7
-"""Multiplications in bounding one layer, from which `before_costly` is called."""
-FEW = 16
-"""Unstable neurons, which are never costly."""
+COSTLY_NEURONS, COSTLY_WORK = 96, 2e7
+"""A layer's first bounds are costly from so many neurons, with so many multiplications."""
 ALWAYS = Atom({}, Fraction(1))
 
 
@@ -122,9 +120,12 @@ def compile_cases(
 
 
 def _is_costly(problem: Problem, low: Tensor, high: Tensor) -> bool:
-    """Whether it is, to tighten a layer with these bounds."""
-    neurons = COSTLY_LAYER / (2 * problem.cost)
-    return low.shape[1] > neurons and int(((low < 0) & (high > 0)).sum()) > max(neurons, FEW)
+    """Whether tightening a layer with these bounds is costly enough to put an attack first."""
+    each = 2 * problem.cost
+    least = max(COSTLY_NEURONS, COSTLY_WORK / each)
+    if min(low.shape[1], FIRST_WORK / each) < least:
+        return False
+    return int(((low < 0) & (high > 0)).sum()) >= least
 
 
 def affine_of(network: Network, variable: Variable) -> Affine:
