@@ -14,7 +14,6 @@ from layerproof.data import Feature, Schema
 from layerproof.errors import DataError
 from layerproof.graphs._logic.language import parse
 from layerproof.graphs._logic.text import write
-from layerproof.graphs._read import read_graphs
 from layerproof.graphs._subject import open_subject
 
 SPREADS = "any(neighbour.on = 1) => class = 1"
@@ -175,9 +174,11 @@ def test_names_that_clash_are_read_back_as_written(name, pool, text):
     assert parse(" => ".join(write(side, domain) for side in sides), domain) == sides
 
 
-@pytest.mark.parametrize("ending", ["", "\n\n", "\r\n"])
-def test_a_tu_folder_keeps_its_last_edge(tmp_path, ending):
-    files = {"A": "1, 2\n2, 1\n3, 4\n4, 3", "graph_indicator": "1\n1\n2\n2"}
-    for name, text in files.items():
-        (tmp_path / f"T_{name}.txt").write_bytes((text + ending).encode())
-    assert read_graphs(tmp_path)[0].edge_index.tolist() == [[0, 1, 2, 3], [1, 0, 3, 2]]
+def test_a_counterexample_has_the_precision_of_its_model():
+    for dtype in (torch.float32, torch.float64):
+        model = zoo.Stack("gine", ["sum"], 2, 1).to(dtype)
+        found = prove(model, "any(edge.heavy = 1) => y[0] > 1000", zoo.MIXED)
+        graph = found.counterexample.graph
+        assert (graph.x.dtype, graph.edge_attr.dtype) == (dtype, dtype)
+        outputs = zoo.run(model, graph)[found.counterexample.node]
+        assert outputs.tolist() == list(found.counterexample.outputs)

@@ -10,6 +10,7 @@ from layerproof.cli import _arguments as arguments
 from layerproof.cli import _graphs_show as show
 from layerproof.cli._terminal import say, working
 from layerproof.cli._verify import Command
+from layerproof.errors import LayerproofError
 
 if TYPE_CHECKING:
     from layerproof.graphs import GraphProperties, GraphProperty
@@ -32,6 +33,11 @@ MaxNodes = Annotated[
     int | None, Option(min=1, metavar="N", help="Only graphs this small, for a graph-level model.")
 ]
 Draw = Annotated[Path | None, Option(metavar="FILE.svg", help="Draw each property as a graph.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write the result as a page.")]
+Device = Annotated[
+    str | None,
+    Option(metavar="NAME", help="cpu, cuda or cuda:N. By default CUDA, if there is one."),
+]
 Seed = Annotated[int, Option(min=0, metavar="N", help="For everything random.")]
 
 
@@ -56,12 +62,13 @@ def infer(
     max_nodes: MaxNodes = None,
     budget: Annotated[float, Option(metavar="S", help="Seconds for all proofs.")] = 30,
     seed: Seed = 0,
+    device: Device = None,
     draw: Draw = None,
+    report: Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Find what a graph model does, and prove as much of it as holds for every graph."""
-    for path in filter(None, (output, draw)):
-        arguments.check_output(path, model, data, weights, schema, output if path is draw else None)
+    _check_outputs([output, draw, report], model, data, weights, schema)
     from layerproof.graphs import infer_graph_properties
     from layerproof.models import load_model
 
@@ -77,16 +84,17 @@ def infer(
             max_nodes=max_nodes,
             budget=budget,
             seed=seed,
+            device=device,
             progress=progress,
         )
     if output:
         found.save(output)
-    _draw(found, draw)
+    _write(found, model, draw, report)
     if as_json:
         print(found.to_json())
     else:
         show.properties(found)
-        say(*(f"Saved {path}" for path in (output, draw) if path))
+        say(*(f"Saved {path}" for path in (output, draw, report) if path))
 
 
 @app.command(cls=Command)
@@ -108,12 +116,13 @@ def prove(
     ] = None,
     timeout: Annotated[float, Option(metavar="S", help="Seconds.")] = 60,
     seed: Seed = 0,
+    device: Device = None,
     draw: Draw = None,
+    report: Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Does a property hold on every graph? Prints proved, refuted, empty or unknown."""
-    if draw:
-        arguments.check_output(draw, model, data, weights, schema)
+    _check_outputs([draw, report], model, data, weights, schema)
     from layerproof.graphs import prove_graph_property
     from layerproof.models import load_model
 
@@ -127,13 +136,15 @@ def prove(
             directed=directed,
             timeout=timeout,
             seed=seed,
+            device=device,
             **limits,
         )
-    _draw(found, draw)
+    _write(found, model, draw, report)
     if as_json:
         print(json.dumps(show.record(found), indent=2))
     else:
         show.verdict(found)
+        say(*(f"Saved {path}" for path in (draw, report) if path))
 
 
 @app.command()
@@ -167,9 +178,25 @@ def match(
         say(f"{matched:,} of {len(rows):,} {found.domain.head.task}s match.", f"Saved {output}")
 
 
-def _draw(found: "GraphProperties | GraphProperty", path: Path | None) -> None:
-    from layerproof.store import atomic_write
+def _check_outputs(outputs: list[Path | None], *inputs: str | Path | None) -> None:
+    taken = set()
+    for path in filter(None, outputs):
+        arguments.check_output(path, *inputs)
+        if path.resolve() in taken:
+            raise LayerproofError(f"{path}: is named for two outputs; give each its own file")
+        taken.add(path.resolve())
 
-    if path:
-        with atomic_write(path) as file:
+
+def _write(
+    found: "GraphProperties | GraphProperty", model: str, draw: Path | None, report: Path | None
+) -> None:
+    from layerproof.store import atomic_write
+    from layerproof.usercode import function_name
+
+    if draw:
+        with atomic_write(draw) as file:
             file.write(found.draw().encode())
+    if report:
+        from layerproof.report import graphs_page, write_page
+
+        write_page(report, graphs_page(found, function_name(model)))

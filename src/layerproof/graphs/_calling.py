@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data
-from torch_geometric.nn import GAE
+from torch_geometric.nn import GAE, Sequential
 
 from layerproof.errors import ModelError, describe
 from layerproof.graphs._graphs import Form
@@ -20,6 +21,9 @@ ROLES = {
     "edge_weight": ("edge_weight", "edge_weights", "weight", "weights"),
     "batch": ("batch", "batch_index", "batch_idx"),
 }
+CPU = torch.device("cpu")
+MOVES = ("to", "cpu", "float", "clone")
+"""Functions that only move or copy a tensor."""
 HETEROGENEOUS = {"HeteroConv", "HGTConv", "HANConv"}
 LINK_PREDICTION = "is a link-prediction model, and only node and graph tasks are supported"
 
@@ -34,6 +38,9 @@ class Calling:
     @staticmethod
     def of(module: nn.Module, name: str) -> "Calling":
         parameters = list(inspect.signature(module.forward).parameters.values())
+        if isinstance(module, Sequential):  # Its forward takes anything.
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            parameters = [inspect.Parameter(key, kind) for key in module.signature.param_dict]
         _refuse_other_tasks(module, name, [parameter.name for parameter in parameters])
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         if not named and parameters:
@@ -94,20 +101,23 @@ def tripwire(rows: int, touched: list[str]) -> Tensor:
     class Tripwire(Tensor):
         @classmethod
         def __torch_function__(cls, func: Any, *rest: Any, **named: Any) -> Any:
-            if (name := getattr(func, "__name__", "")) not in ("to", "cpu", "float", "clone"):
+            if (name := getattr(func, "__name__", "")) not in MOVES:
                 touched.append(name)
             return super().__torch_function__(func, *rest, **named)  # type: ignore[no-untyped-call]
 
     return torch.ones(rows, 1).as_subclass(Tripwire)
 
 
-def private_copy(module: nn.Module, name: str) -> nn.Module:
-    """On the CPU, in eval mode, frozen, and with no layer keeping the graph that it saw first."""
-    kept = (value for part in module.modules() for value in vars(part).values())
-    memo = {id(t): t.detach().clone() for t in kept if isinstance(t, Tensor) and not t.is_leaf}
+def private_copy(module: nn.Module, name: str, device: torch.device = CPU) -> nn.Module:
+    """In eval mode, frozen, and with no layer keeping the graph that it saw first."""
+    # `to` leaves tensors that are plain attributes behind, and `deepcopy` refuses some of them.
     try:
+        kept = (t for t in tree_leaves([vars(p) for p in module.modules()]) if type(t) is Tensor)
         with torch.inference_mode(False):
-            own = copy.deepcopy(module, memo).cpu().eval().requires_grad_(False)
+            memo = {id(tensor): tensor.detach().to(device, copy=True) for tensor in kept}
+            own = copy.deepcopy(module, memo).to(device)
+            own.eval()
+            own.requires_grad_(False)
     except Exception as error:
         raise ModelError(f"{name} cannot be copied ({describe(error)})") from error
     for part in own.modules():

@@ -33,7 +33,8 @@ class Endings(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name not in ENDINGS or not args:
             return func(*args, **(kwargs or {}))
-        result = args[0] if len(self.calls) == self.skip else func(*args, **(kwargs or {}))
+        # A copy, since the model may go on to write to the scores.
+        result = args[0].clone() if len(self.calls) == self.skip else func(*args, **(kwargs or {}))
         self.calls.append((name, args[0], result))
         return result
 

@@ -23,7 +23,7 @@ from layerproof.graphs._property import GraphProperty, Status
 from layerproof.graphs._prove import deadline_after, limited
 from layerproof.graphs._sampling import random_graphs
 from layerproof.graphs._signature import Signature
-from layerproof.graphs._subject import SchemaSource, open_subject
+from layerproof.graphs._subject import Device, SchemaSource, open_subject
 
 Progress = Callable[[str, int, int | None], None]
 ROUNDS, RANDOM_GRAPHS, LOCAL_SECONDS = 3, 2000, 1.0
@@ -45,17 +45,19 @@ def infer_graph_properties(
     max_nodes: int | None = None,
     budget: float = 30.0,
     seed: int = 0,
+    device: Device = None,
     progress: Progress | None = None,
 ) -> GraphProperties:
     """Properties of a PyG model, after GNN-Infer (Nguyen et al. 2022). Labels are not needed.
 
     `budget` is the seconds for all proofs. `task` and `regression` are found out if not given.
+    `device` is where the model and the explainer run: by default CUDA, if there is one.
     """
     deadline_after(budget)
     if max_properties < 1 or graphs is None:
         raise LayerproofError("inference needs graphs, and max_properties of at least 1")
     tell: Progress = progress or (lambda *_: None)
-    subject = open_subject(gnn, graphs, schema, task, regression)
+    subject = open_subject(gnn, graphs, schema, task, regression, device)
     assert subject.graphs is not None
     model, domain = subject.model, limited(subject.domain, max_degree, max_nodes, None)
     if not (inside := domain.contains(subject.graphs)).any():

@@ -1,7 +1,8 @@
 """`GraphModel`: run a user's model on any graphs."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
 from layerproof.data import Feature, Schema
+from layerproof.devices import exact_float32
 from layerproof.errors import LayerproofError, ModelError, describe
-from layerproof.graphs._calling import LINK_PREDICTION, Calling, tripwire
+from layerproof.graphs._calling import CPU, LINK_PREDICTION, Calling, private_copy, tripwire
 from layerproof.graphs._domain import Task
 from layerproof.graphs._endings import ENDINGS, Endings
 from layerproof.graphs._features import declared
@@ -25,10 +27,16 @@ UNSEEN_HOPS = 2
 
 
 class GraphModel:
-    """Takes features, and gives outputs, in the user's units. `sample` shows their form."""
+    """Takes features, and gives outputs, in the user's units. `sample` shows their form.
 
-    def __init__(self, module: nn.Module, name: str, sample: Graphs, schema: Schema) -> None:
-        self.module, self.name, self.form = module, name, sample.form
+    It runs a copy of `source`, on the CPU until it is `placed` elsewhere.
+    """
+
+    def __init__(self, source: nn.Module, name: str, sample: Graphs, schema: Schema) -> None:
+        self.source, self.name, self.form = source, name, sample.form
+        self.module = module = private_copy(source, name)
+        self.device = CPU
+        self._host: GraphModel | None = None
         self.widths = sample.x.shape[1], sample.edge_attr.shape[1]
         self._calling = Calling.of(module, name)
         weights = (tensor for tensor in module.parameters() if tensor.is_floating_point())
@@ -40,20 +48,62 @@ class GraphModel:
         self._skip: int | None = None
         self.task, self.width = self._read_task(sample)
         self.ending: str | None = None
-        self.hops = self._observe(_path(sample, 5))
+        self.hops = self._observe(_path(sample, 5), _path(sample, 7))
         self.batches = self._independent(sample)
+
+    @property
+    def host(self) -> "GraphModel":
+        """On the CPU. Proofs and counterexamples rest on this one alone."""
+        return self._host or self
+
+    def fresh(self, device: torch.device = CPU) -> "GraphModel":
+        """With a new copy of the module, which has seen none of our graphs."""
+        found = copy.copy(self)
+        found.module, found.device = private_copy(self.source, self.name, device), device
+        found._scaling = [None if rows is None else rows.to(device) for rows in self._scaling]
+        found._host = None if device == CPU else self.host
+        return found
+
+    def placed(self, device: torch.device, sample: Graphs) -> "GraphModel":
+        """It must give the same outputs there."""
+        if device == self.device:
+            return self
+        try:
+            found, graph = self.fresh(device), _path(sample, 7)
+            ours, theirs = (model.predict(graph, ended=False) for model in (self, found))
+        except (ModelError, RuntimeError) as error:
+            cause = describe(error.__cause__ or error)
+            raise ModelError(f"{self.name} does not run on {device} ({cause})") from error
+        if not np.allclose(ours, theirs, 0, 1e-3 * (1 + abs(np.nan_to_num(ours)).max()), True):
+            raise ModelError(f"{self.name} gives other outputs on {device} than on the CPU")
+        return found
+
+    @contextmanager
+    def exactly(self) -> Iterator[None]:
+        """In its own precision, whatever the caller has switched on."""
+        with exact_float32(), torch.autocast(self.device.type, enabled=False):
+            yield
 
     def tensors(self, graphs: Graphs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Copies of x, edge_index, edge_attr and batch, since a model may write to them."""
-        x, edges = (torch.tensor(rows, dtype=self.dtype) for rows in (graphs.x, graphs.edge_attr))
-        return x, torch.tensor(graphs.edge_index), edges, torch.tensor(graphs.batch)
+        x, edges = (self.tensor(rows, self.dtype) for rows in (graphs.x, graphs.edge_attr))
+        return x, self.tensor(graphs.edge_index), edges, self.tensor(graphs.batch)
+
+    def tensor(self, values: Array, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.tensor(values, dtype=dtype, device=self.device)
 
     def scores(
-        self, x: Tensor, edge_index: Tensor, edges: Tensor, batch: Tensor, count: int = 1
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edges: Tensor,
+        batch: Tensor,
+        count: int = 1,
+        extra: dict[str, Tensor] | None = None,
     ) -> Tensor:
         """(nodes or graphs, outputs), before any final softmax or sigmoid."""
         with Endings(self._skip) if self.ending else nullcontext():
-            raw = self._call(x, edge_index, edges, batch, count).reshape(-1, self.width)
+            raw = self._call(x, edge_index, edges, batch, count, extra).reshape(-1, self.width)
         return raw if self._scaling[2] is None else raw * self._scaling[2][1] + self._scaling[2][0]
 
     def finish(self, scores: Tensor) -> Tensor:
@@ -63,7 +113,7 @@ class GraphModel:
         """(nodes or graphs, outputs) in float64, as the model gives them for each graph alone."""
         rows = CELLS // max(64, *self.widths) if self.batches else 0
         found = []
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), self.exactly():
             for part in graphs.chunks(rows):
                 scores = self.scores(*self.tensors(part), len(part))
                 if len(scores) != (len(part.x) if self.task == "node" else len(part)):
@@ -71,8 +121,10 @@ class GraphModel:
                         f"{self.name} gave {len(scores)} rows for {len(part.x)} nodes in "
                         f"{len(part)} graphs; give each scatter its dim_size"
                     )
-                found.append((self.finish(scores) if ended else scores).double().numpy())
-        return np.concatenate(found)
+                found.append(
+                    (self.finish(scores) if ended else scores).to(torch.float64, copy=True)
+                )
+        return torch.cat(found).numpy(force=True)
 
     def ignores_edge_features(self, graphs: Graphs) -> bool:
         """For a model that runs without them: whether it leaves them alone if it is given some."""
@@ -139,22 +191,26 @@ class GraphModel:
             "must give a row for each node, or one for each graph"
         )
 
-    def _observe(self, graph: Graphs) -> int:
-        """Find the ending. Returns the number of times that messages are passed."""
+    def _observe(self, *graphs: Graphs) -> int:
+        """Find the ending. Returns the number of times that messages are passed.
+
+        On one graph, a softmax over the nodes could pass for one over the outputs.
+        """
         calls: list[None] = []
         layers = (part for part in self.module.modules() if isinstance(part, MessagePassing))
         hooks = [
             p.register_propagate_forward_pre_hook(lambda *_: calls.append(None)) for p in layers
         ]
-        with Endings() as seen:
-            outputs = self._call(*self.tensors(graph), 1)
+        endings = set()
+        for graph in graphs:
+            calls.clear()
+            with Endings() as seen:
+                outputs = self._call(*self.tensors(graph), 1)
+            endings.add((seen.final(outputs.reshape(-1, self.width)), len(seen.calls) - 1))
         for hook in hooks:
             hook.remove()
-        if self._scaling[2] is None:
-            self.ending, self._skip = (
-                seen.final(outputs.reshape(-1, self.width)),
-                len(seen.calls) - 1,
-            )
+        if self._scaling[2] is None and len(endings) == 1:
+            self.ending, self._skip = endings.pop()
         return len(calls) or UNSEEN_HOPS
 
     def _independent(self, sample: Graphs) -> bool:

@@ -1,6 +1,7 @@
 """`GraphProperties`: a model's properties in order, and their file."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -106,7 +107,8 @@ class GraphProperties(Sequence[GraphProperty]):
             notes=self.notes,
             domain=self.domain,
         )
-        return record.model_copy(update={"checksum": record.digest()}).model_dump_json(indent=1)
+        record.checksum = _digest(record.model_dump_json())
+        return record.model_dump_json(indent=1)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with atomic_write(path) as file:
@@ -123,7 +125,7 @@ class GraphProperties(Sequence[GraphProperty]):
                     f"{VERSION}; upgrade layerproof"
                 )
             record = _File.model_validate_json(text)
-            if record.checksum != record.digest():
+            if record.checksum != _digest(text):
                 raise StoreError(f"{path}: damaged or edited, since its checksum does not match")
             items = tuple(entry.restored(record.domain) for entry in record.properties)
         except OSError as error:
@@ -198,6 +200,12 @@ class _File(BaseModel, extra="forbid"):
                 "the properties again"
             )
 
-    def digest(self) -> str:
-        """So that an edited formula cannot keep its status."""
-        return hashlib.sha256(self.model_dump_json(exclude={"checksum"}).encode()).hexdigest()
+
+def _digest(text: str) -> str:
+    """So that an edited formula cannot keep its status.
+
+    It is of the values that the file has, so it outlasts a new field with a default, and a change
+    in how numbers are spelled.
+    """
+    values = json.loads(text, parse_int=float) | {"checksum": ""}
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -11,7 +11,7 @@ from layerproof.graphs._logic import formula as logic
 from layerproof.graphs._logic.language import QUANTIFIERS, parse
 from layerproof.graphs._proof import Prover
 from layerproof.graphs._property import GraphProperty
-from layerproof.graphs._subject import SchemaSource, open_subject
+from layerproof.graphs._subject import Device, SchemaSource, open_subject
 
 ASSUMED = (
     "With no schema and no graphs, a feature is taken to be in [0, 1], and to be 0 or 1 if the "
@@ -30,13 +30,15 @@ def prove_graph_property(
     directed: bool | None = None,
     timeout: float = 60.0,
     seed: int = 0,
+    device: Device = None,
 ) -> GraphProperty:
     """The property as `proved`, `refuted`, `empty` or `unknown`.
 
-    The features' names and ranges come from the schema, or else from the graphs.
+    The features' names and ranges come from the schema, or else from the graphs. `device` is where
+    the model is run on many graphs: by default CUDA, if there is one.
     """
     deadline = deadline_after(timeout)
-    subject = open_subject(gnn, graphs, schema)
+    subject = open_subject(gnn, graphs, schema, device=device)
     domain, notes = limited(subject.domain, max_degree, max_nodes, directed), subject.notes
     if subject.graphs is None and not subject.declared:
         domain, notes = _assumed(text, domain), (*notes, ASSUMED)

@@ -1,9 +1,6 @@
 """From PyG objects, TU folders and .npz files to `Graphs`."""
 
-import codecs
-import glob
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +9,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
-from torch_geometric.io import read_tu_data
 
 from layerproof.errors import DataError, LayerproofError, describe
 from layerproof.graphs._graphs import Array, Form, Graphs
+from layerproof.graphs._tu import read_tu
 from layerproof.usercode import load_callable
 
 FORMS = "PyG graphs (one, a list, a dataset or a loader), a TU folder, a .npz or file.py:function"
@@ -80,29 +77,15 @@ def _from_objects(source: Any) -> Graphs:
     return replace(Graphs.union(parts), labels=np.concatenate(known) if known else None)
 
 
-def _from_folder(folder: Path) -> list[Graphs]:
-    found = [*folder.glob("*_A.txt"), *folder.glob("raw/*_A.txt")]
-    if len(found) != 1:
-        raise DataError("a TU folder has one NAME_A.txt, in it or in its raw/")
-    data, slices, widths = _read_tu(found[0].parent, found[0].name.removesuffix("_A.txt"))
-    arrays = {key: _array(data[key]) for key in KEYS if key in data}
-    sizes = np.diff(slices["x"]) if "x" in slices else np.array(data._num_nodes)
-    whole = _checked(_numbered_through(arrays, sizes, np.diff(slices["edge_index"])), sizes)
+def _from_folder(path: Path) -> list[Graphs]:
+    folder = read_tu(path)
+    whole = _checked(folder.arrays, folder.sizes)
     # TUDataset leaves attributes out unless it is asked for them.
     return [
         replace(whole, x=whole.x[:, nodes:], edge_attr=whole.edge_attr[:, edges:])
-        for nodes in sorted({0, widths["num_node_attributes"]})
-        for edges in sorted({0, widths["num_edge_attributes"]})
+        for nodes in sorted({0, folder.attributes[0]})
+        for edges in sorted({0, folder.attributes[1]})
     ]
-
-
-def _read_tu(folder: Path, name: str) -> Any:
-    """From copies that end in one newline, since PyG silently drops a last line without any."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in folder.glob(f"{glob.escape(name)}_*.txt"):
-            if text := path.read_bytes().removeprefix(codecs.BOM_UTF8).rstrip():
-                Path(scratch, path.name).write_bytes(text + b"\n")
-        return read_tu_data(scratch, name)
 
 
 def _from_npz(file: Mapping[str, Array]) -> Graphs:

@@ -7,7 +7,6 @@ from torch import nn
 
 from layerproof.data import Schema
 from layerproof.errors import ModelError
-from layerproof.graphs._calling import private_copy
 from layerproof.graphs._domain import Domain
 from layerproof.graphs._graphs import Array, Form, Graphs
 from layerproof.graphs._model import GraphModel
@@ -41,11 +40,11 @@ class Signature:
             for table, count in ((domain.nodes, NODES), (domain.edges, EDGES.shape[1]))
         )
         found = Signature(x, edge_attr, model.form)
-        return replace(found, outputs=tuple(found._run(model.module, model.name).tolist()))
+        return replace(found, outputs=tuple(found._run(model.source, model.name).tolist()))
 
     def fits(self, model: TorchModel) -> bool:
         ours = np.array(self.outputs)
-        theirs = self._run(private_copy(model.module, model.name), model.name)
+        theirs = self._run(model.module, model.name)
         room = 1e-4 * (1 + abs(ours).max(initial=0))
         return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, room)
 

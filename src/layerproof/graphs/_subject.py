@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from torch import nn
 
 from layerproof.data import Schema
+from layerproof.devices import pick_device
 from layerproof.errors import DataError, ModelError
-from layerproof.graphs._calling import Calling, private_copy
+from layerproof.graphs._calling import CPU, Calling
 from layerproof.graphs._domain import Domain, Head
 from layerproof.graphs._features import declared, describe_table
 from layerproof.graphs._graphs import Array, Form, Graphs
@@ -21,6 +23,7 @@ from layerproof.graphs._sampling import random_graphs
 from layerproof.models import TorchModel, load_model
 
 SchemaSource: TypeAlias = Schema | str | os.PathLike[str] | None
+Device: TypeAlias = str | torch.device | None
 SAMPLE = 64
 """Graphs on which the meaning of the outputs, and the use of edge features, are judged."""
 
@@ -50,7 +53,10 @@ def open_subject(
     schema: SchemaSource = None,
     task: str | None = None,
     regression: bool | None = None,
+    device: Device = CPU,
 ) -> Subject:
+    """With no device it is CUDA, if there is one and the model runs there."""
+    place = pick_device(device)
     if task not in (None, "node", "graph"):
         other = "link prediction is not supported" if task in ("link", "edge") else f"not {task!r}"
         raise ModelError(f"the task is node or graph; {other}")
@@ -58,7 +64,7 @@ def open_subject(
         schema = Schema.load(schema)
     schema, original = schema or Schema(), torch_model(gnn)
     Calling.of(original.module, original.name)
-    module = private_copy(original.module, original.name)
+    module = original.module
     readings = _blanks(module, schema) if source is None else read_graphs(source)
     model, graphs, notes = _first_that_runs(module, original.name, readings, schema)
     if task not in (None, model.task):
@@ -83,6 +89,12 @@ def open_subject(
         domain = replace(domain, head=replace(domain.head, threshold=_threshold(model, sample)))
     if any(getattr(part, "cached", False) is True for part in original.module.modules()):
         notes.append("Layers with cached=True ignore a new graph, so they were run without it.")
+    try:
+        model = model.placed(place, sample)
+    except ModelError as error:
+        if device is not None:
+            raise ModelError(f"{error}; use the device cpu") from error
+        notes.append(f"{error}, so the CPU was used.")
     given = None if source is None else graphs
     return Subject(model, original.fingerprint(), domain, given, bool(schema.inputs), tuple(notes))
 
@@ -147,7 +159,7 @@ def _without_edge_features(model: GraphModel, sample: Graphs, schema: Schema) ->
     form = replace(sample.form, weighted=False)
     bare = replace(sample, edge_attr=sample.edge_attr[:, :0], form=form)
     try:
-        blind = GraphModel(model.module, model.name, bare, schema)
+        blind = GraphModel(model.source, model.name, bare, schema)
         same = np.array_equal(blind.predict(bare), model.predict(sample))
     except ModelError:
         return None

@@ -5,8 +5,6 @@ plus 0.005 sum(m) and the mean entropy of m. Instances are disjoint graphs and t
 summed, so each gets the gradients that it would get alone.
 """
 
-import copy
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -41,23 +39,19 @@ def learn_masks(model: GraphModel, head: Head, graphs: Graphs, start: Array) -> 
     """From these logits. An edge that has no effect on the output gets 0."""
     if not len(start):
         return start
-    with torch.inference_mode(False), torch.enable_grad():
-        masked = copy.copy(model)
-        masked.module = copy.deepcopy(model.module)
-        rows = torch.tensor(graphs.starts if head.task == "node" else np.arange(len(graphs)))
+    with torch.inference_mode(False), torch.enable_grad(), model.exactly():
+        masked = model.fresh(model.device)
+        rows = model.tensor(graphs.starts if head.task == "node" else np.arange(len(graphs)))
         x, edge_index, edges, batch = model.tensors(graphs)
         owners = batch[edge_index[0]]
 
         def scores(of: GraphModel) -> Tensor:
             return of.scores(x.clone(), edge_index, edges.clone(), batch, len(graphs))[rows]
 
-        own, logits = scores(model), torch.nn.Parameter(torch.tensor(start, dtype=model.dtype))
+        own, logits = scores(model), torch.nn.Parameter(model.tensor(start, model.dtype))
         set_masks(masked.module, logits, edge_index)
-        optimiser, used = (
-            torch.optim.Adam([logits], RATE),
-            torch.zeros(len(start), dtype=torch.bool),
-        )
-        shares = torch.zeros_like(logits)
+        optimiser = torch.optim.Adam([logits], RATE)
+        used, shares = torch.zeros_like(logits, dtype=torch.bool), torch.zeros_like(logits)
         for epoch in range(EPOCHS):
             optimiser.zero_grad()
             loss = _loss(scores(masked), own, head, model.ending)
@@ -72,7 +66,7 @@ def learn_masks(model: GraphModel, head: Head, graphs: Graphs, start: Array) -> 
                 shares = (
                     used / torch.bincount(owners[used], minlength=len(graphs)).clamp(min=1)[owners]
                 )
-        return np.asarray((logits.sigmoid() * used).detach().nan_to_num().numpy())
+        return np.asarray((logits.sigmoid() * used).nan_to_num().numpy(force=True))
 
 
 def _loss(scores: Tensor, own: Tensor, head: Head, ending: str | None) -> Tensor:

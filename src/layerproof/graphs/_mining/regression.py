@@ -131,18 +131,17 @@ def _is_sent(total: Sum) -> bool:
 
 def _slopes(found: Sample, model: GraphModel, output: int, reads: Sequence[Read]) -> Array | None:
     graphs = found.run.graphs
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), model.exactly():
         x, edge_index, edges, batch = model.tensors(graphs)
         given = x.requires_grad_(), edges.requires_grad_()
         scores = model.scores(x.clone(), edge_index, edges.clone(), batch, len(graphs))
-        total = model.finish(scores)[found.rows[""], output].sum()
+        total = model.finish(scores)[model.tensor(found.rows[""]), output].sum()
         try:
-            tables = torch.autograd.grad(total, given, materialize_grads=True)
+            slopes = torch.autograd.grad(total, given, materialize_grads=True)
         except RuntimeError:
             return None
-    return np.array(
-        [tables[read.edge].numpy()[found.rows[read.owner], read.column] for read in reads]
-    ).T
+    tables = [table.numpy(force=True) for table in slopes]
+    return np.array([tables[read.edge][found.rows[read.owner], read.column] for read in reads]).T
 
 
 def _short(

@@ -34,6 +34,8 @@ class Counterexample:
     """The model's, for that node or for the graph."""
     form: Form
     edge_features: int
+    float64: bool = False
+    """The model's precision, which is otherwise float32."""
 
     @property
     def arrays(self) -> Graphs:
@@ -42,10 +44,11 @@ class Counterexample:
 
     @property
     def graph(self) -> Any:
-        """As a PyG `Data`, in the user's units."""
-        form, x = self.form, _tensor(self.x, len(self.x[0]))
+        """As a PyG `Data`, in the user's units and the model's precision."""
+        form, dtype = self.form, torch.float64 if self.float64 else torch.float32
+        x = torch.tensor(self.x, dtype=dtype)
         x = x[:, 0] if form.flat_nodes else x
-        edges = _tensor(self.edge_attr, self.edge_features)
+        edges = torch.tensor(self.arrays.edge_attr, dtype=dtype)
         data = Data(
             x.long() if form.whole_nodes else x,
             torch.tensor(self.edges, dtype=torch.int64).reshape(-1, 2).T.contiguous(),
@@ -84,13 +87,13 @@ class Attack:
         return among.graphs.take([found[sizes.argmin()]]) if len(found) else None
 
     def confirm(self, formula: Formula, domain: Domain, graph: Graphs) -> Counterexample | None:
-        """The graph is run alone, in the model's precision. Every counterexample is made here."""
-        x, edge_attr = (self.model.tensors(graph)[at].numpy() for at in (0, 2))
+        """The graph is run alone, on the CPU. Every counterexample is made here."""
+        x, edge_attr = (self.model.host.tensors(graph)[at].numpy() for at in (0, 2))
         graph = replace(graph, x=x, edge_attr=edge_attr)
         graph = graph if domain.directed else graph.mirrored()
         if not domain.contains(graph)[0]:
             return None
-        run = self.evaluator(graph)
+        run = Evaluator(graph, self.domain.head, self.model.host.predict(graph))
         if not self._found(formula, domain, run)[0]:
             return None
         assert run.outputs is not None
@@ -103,6 +106,7 @@ class Attack:
             tuple(run.outputs[at].tolist()),
             self.model.form,
             self.model.widths[1],
+            self.model.dtype == torch.float64,
         )
 
     def shrunk(self, formula: Formula, domain: Domain, graph: Graphs) -> Graphs:
@@ -147,8 +151,3 @@ def _is_costly(formula: Formula) -> bool:
     outer = (part.body for part in walk(formula) if isinstance(part, Count))
     inner = (part for body in outer for part in walk(body) if isinstance(part, Count))
     return mentions(formula, Match) or any(len(free(part)) > 1 for part in inner)
-
-
-def _tensor(rows: tuple[tuple[float, ...], ...], width: int) -> torch.Tensor:
-    values = torch.tensor(rows, dtype=torch.float64).reshape(len(rows), width)
-    return values.float() if torch.equal(values.float().double(), values) else values

@@ -14,22 +14,21 @@ from layerproof.graphs._graphs import Graphs
 from layerproof.graphs._model import GraphModel
 from layerproof.graphs._proof import rows
 from layerproof.graphs._proof.program import Program, Step
+from layerproof.graphs._proof.purity import check_pure
 from layerproof.graphs._proof.routes import Index, route
 from layerproof.graphs._proof.rows import FACTORIES, RESHAPES, Looped, Sizes
 from layerproof.graphs._proof.sizes import SIZED
-from layerproof.graphs._proof.watch import check_disguised, check_python
 from layerproof.network.symbolic import Call, apply, operator_name, trace
 
 PROBES = (Sizes(53, 149), Sizes(1013, 2069))
 """Primes, so that no layer's width is taken for a number of rows."""
 
 
-def dissect(model: GraphModel) -> Program:
+def dissect(model: GraphModel, ignores_edges: bool = False) -> Program:
     """Every operator must treat each row alone, or move rows along edges, or aggregate them."""
-    (output, first), (_, second) = (_read(model, sizes) for sizes in PROBES)
+    (output, first), (_, second) = (_read(model, sizes, ignores_edges) for sizes in PROBES)
     if first != second:
         raise ModelError(f"{SIZED}, or keeps state from one graph to the next")
-    check_disguised(model, _probe(model, PROBES[0]))
     return Program(output, model.widths, model.dtype)
 
 
@@ -42,7 +41,7 @@ def _probe(model: GraphModel, sizes: Sizes) -> Graphs:
     )
 
 
-def _read(model: GraphModel, sizes: Sizes) -> tuple[Step, list[object]]:
+def _read(model: GraphModel, sizes: Sizes, ignores_edges: bool) -> tuple[Step, list[object]]:
     """The output, and a record of the trace that does not depend on the graph's size."""
     graph, (node_width, edge_width) = _probe(model, sizes), model.widths
     traced = trace(lambda *given: model.scores(*given), *model.tensors(graph))
@@ -71,7 +70,7 @@ def _read(model: GraphModel, sizes: Sizes) -> tuple[Step, list[object]]:
             except (TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
                 raise ModelError(f"{node.name!r} cannot be followed ({describe(error)})") from error
             record.append(_noted(node, values[node], sizes))
-    check_python(model, graph)
+    check_pure(model, graph, any_edges=True, ignores_edges=ignores_edges)
     output = tree_leaves(args)[0]
     if not isinstance(output, Step) or output.level != model.task:
         raise ModelError(f"its output is not computed for each {model.task} by passing messages")
@@ -112,5 +111,14 @@ def _noted(node: fx.Node, value: Any, sizes: Sizes) -> object:
         rank = -1 if isinstance(value, Index) and value.role in ("pairs", "every") else 0
         if shape and shape[rank] in leaves and shape[rank] in sizes.levels:
             leaves[leaves.index(shape[rank])] = sizes.levels[shape[rank]]
-    shapes = [leaf.shape for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
-    return str(node.target), list(map(str, leaves)), shapes
+    return str(node.target), list(map(str, leaves)), list(map(_frozen, tree_leaves(value)))
+
+
+def _frozen(value: Any) -> object:
+    """The numbers that the program keeps of it, and uses on graphs of every size."""
+    if isinstance(value, Looped):
+        return _frozen(value.edge), _frozen(value.node)
+    if not isinstance(value, Step):
+        return getattr(value, "shape", None)
+    numbers = [leaf for leaf in value.call.leaves if isinstance(leaf, int)] if value.call else []
+    return value.shape, numbers, None if value.constant is None else repr(value.constant.tolist())

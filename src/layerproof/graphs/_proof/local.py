@@ -16,6 +16,7 @@ from layerproof.graphs._logic.formula import GRAPH, SELF, Formula, Output, Read
 from layerproof.graphs._logic.plain import Grounding, as_query, with_one_hot
 from layerproof.graphs._model import GraphModel
 from layerproof.graphs._proof.condense import condensed
+from layerproof.graphs._proof.purity import check_pure
 from layerproof.graphs._proof.shapes import WHOLE, shapes
 from layerproof.graphs._sampling import with_features
 from layerproof.graphs._unroll import unrolled
@@ -68,6 +69,9 @@ class Local:
                     f"a substructure has {x.shape[1]} features in all; the limit is {MAX_INPUTS}"
                 )
             network = condensed(unrolled(self.model, graphs[0], 0 if node_task else None))
+            check_pure(
+                self.model, graphs[0], any_edges=False, ignores_edges=self.domain.ignores_edges
+            )
             if network.ending:
                 raise ModelError(f"its {network.ending} is not piecewise linear")
             theirs = self.model.predict(Graphs.union(graphs), ended=False)

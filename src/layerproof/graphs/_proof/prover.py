@@ -46,14 +46,15 @@ class Verdict:
 
 class Prover:
     def __init__(self, model: GraphModel, domain: Domain, seed: int) -> None:
-        self.model, self.domain = model, domain
-        self.attack, self.local = Attack(model, domain, seed), Local(model, domain)
+        self.model, self.domain = model.host, domain
+        self.attack, self.local = Attack(model, domain, seed), Local(model.host, domain)
 
     @cached_property
     def program(self) -> Program | str:
         """Or why the model has none."""
         try:
-            program = dissect(self.model)
+            with self.model.exactly():
+                program = dissect(self.model, self.domain.ignores_edges)
             margin(*self._replayed(program)[1:], self.model.ending)
             self._check_alone(program)
         except ModelError as error:

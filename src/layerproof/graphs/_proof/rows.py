@@ -114,7 +114,7 @@ def row_by_row(call: Call, given: Any, result: Any, sizes: Sizes) -> Any:
         return mean
     if levels[0] == "graph":
         return Step("graph", "call", shape, call=call)
-    if levels == ["node"] and name in POOLS and axes == [0]:
+    if levels == ["node"] and name in POOLS and axes == [0] and call.dtype == given[0].dtype:
         pooled = Step("graph", POOLS[name], shape, gathered(call.args[0], "source"))
         return [pooled, None] if isinstance(result, tuple | list) else pooled
     if name == "slice" and axes == [0] and _is_whole(call, len(given[0])):

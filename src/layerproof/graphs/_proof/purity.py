@@ -1,0 +1,96 @@
+"""Refuse a model that one trace cannot stand for.
+
+Python code takes the same path, with the same constants, whenever it is told the same things. It
+can learn of the graph only through torch, which `watch` guards; of earlier calls only through the
+module, which `state` compares; and of anything else only through the names that `reach` follows.
+"""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import CodeType, FrameType
+
+import torch
+
+from layerproof.errors import ModelError
+from layerproof.graphs._graphs import Graphs
+from layerproof.graphs._model import GraphModel
+from layerproof.graphs._proof.known import is_library
+from layerproof.graphs._proof.reach import check_reach
+from layerproof.graphs._proof.sizes import SIZED
+from layerproof.graphs._proof.state import STATEFUL, State, held, learned, remembered, state
+from layerproof.graphs._proof.watch import EDGE_FEATURES, Watch
+
+OFFERS = (("edge_attr",), ("edge_weight",), ("edge_attr", "edge_weight"))
+
+
+def check_pure(model: GraphModel, graph: Graphs, any_edges: bool, ignores_edges: bool) -> None:
+    """For any features on this graph, or with `any_edges` for every graph.
+
+    Then no axis but that of the nodes or the edges may have as many rows as the graph has of them.
+    With `ignores_edges`, offering it edge features must make no difference.
+    """
+    nodes, edges = len(graph.x), len(graph.edge_attr)
+    least = {nodes: 1, edges: 0, nodes + edges: 1} if any_edges else {}
+    ran: set[CodeType] = set()
+    with torch.inference_mode(False), torch.no_grad():
+        model = model.fresh()  # The first call counts too, since it could fill a cache.
+        start = state(model.module)
+        first = _watched(model, graph, start, least, ran)
+        before = state(model.module)
+        second = _watched(model, replace(graph, x=graph.x[::-1].copy()), before, least, ran)
+        after = state(model.module)
+        offered = [
+            _watched(model, graph, state(model.module), least, ran, roles)
+            for roles in OFFERS * ignores_edges
+        ]
+    check_reach([*start.items(), *after.items()], ran)
+    if path := learned(start, before) or remembered(before, after, second.read):
+        raise ModelError(f"{STATEFUL}, in {path}")
+    if first.record != second.record:
+        raise ModelError(f"{STATEFUL}, since its second pass is not like its first")
+    if any(watch.record != first.record for watch in offered):
+        raise ModelError(EDGE_FEATURES)
+
+
+def _watched(
+    model: GraphModel,
+    graph: Graphs,
+    found: State,
+    least: dict[int, int],
+    ran: set[CodeType],
+    roles: tuple[str, ...] = (),
+) -> Watch:
+    given = model.tensors(graph)
+    spare = torch.ones(len(graph.edge_attr), 1)
+    watch = Watch(given, held(found), least, spare)
+    try:
+        with watch, _noting(ran, watch):
+            model.scores(*given, extra=dict.fromkeys(roles, spare))
+    except ModelError as error:
+        if not watch.faults:  # It runs on real sizes, so it failed on their stand-ins.
+            raise ModelError(SIZED if least else str(error)) from error
+    if watch.faults:
+        raise ModelError(watch.faults[0])
+    return watch
+
+
+@contextmanager
+def _noting(ran: set[CodeType], watch: Watch) -> Iterator[None]:
+    """Adds the code that runs outside the libraries. Finalisers are kept from running meanwhile."""
+
+    def called(frame: FrameType, *_: object) -> None:
+        if not watch.busy and not is_library(frame.f_globals):
+            ran.add(frame.f_code)
+
+    tracer, collecting = sys.gettrace(), gc.isenabled()
+    gc.disable()
+    sys.settrace(called)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
+        if collecting:
+            gc.enable()
