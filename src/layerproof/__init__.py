@@ -8,7 +8,7 @@ from layerproof.errors import CertificationError, LayerproofError
 if TYPE_CHECKING:
     from layerproof.data import Columns, Preprocessing, Schema
     from layerproof.graphs import GraphProperties, infer_graph_properties, prove_graph_property
-    from layerproof.guard import Evaluation, Guard, Verdict
+    from layerproof.guard import Evaluation, Guard, Verdict, compare
     from layerproof.models import load_model
     from layerproof.network import Network
     from layerproof.rules import Rule, Rules, decompose, explain, infer_rules
@@ -43,6 +43,7 @@ __all__ = [
     "Witness",
     "after_relu",
     "before_relu",
+    "compare",
     "decompose",
     "explain",
     "infer_graph_properties",
@@ -57,7 +58,7 @@ __all__ = [
 _PACKAGES = {
     "data": ("Columns", "Preprocessing", "Schema"),
     "graphs": ("GraphProperties", "infer_graph_properties", "prove_graph_property"),
-    "guard": ("Evaluation", "Guard", "Verdict"),
+    "guard": ("Evaluation", "Guard", "Verdict", "compare"),
     "models": ("load_model",),
     "network": ("Network",),
     "rules": ("Rule", "Rules", "decompose", "explain", "infer_rules"),

@@ -93,10 +93,10 @@ def load_tensors(
         raise StoreError(f"{path}: not a {kind} file, or damaged ({error})") from error
     if metadata.get("format") != f"layerproof.{kind}":
         raise StoreError(f"{path}: a safetensors file, but not a {kind}")
-    if metadata.get("version") != str(version):
+    if metadata.get("version") not in [str(known) for known in range(1, version + 1)]:
         raise StoreError(
             f"{path}: has format version {metadata.get('version')}, and this release reads "
-            f"version {version}; upgrade layerproof"
+            f"up to version {version}; upgrade layerproof"
         )
     text = metadata.get("record", "")
     try:

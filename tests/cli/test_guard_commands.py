@@ -201,3 +201,45 @@ def test_layers_marks_what_the_guard_taps(run, fitted):
     layers = json.loads(run(f"layers {CNN} --json").out)["layers"]
     assert tuple(x["name"] for x in layers if "learned" in x["tapped_by"]) == fitted.summary.layers
     assert "16 x 8 x 8" in run(f"layers {CNN} --data d.npz:test").out
+
+
+def test_evaluate_attacks_the_data_and_saves_what_got_through(run, fitted, digits):
+    np.save("noise.npy", np.random.default_rng(0).integers(0, 256, (50, 8, 8), np.uint8))
+    line = f"guard evaluate {CNN} d.npz:test --guard g --attack fgsm:0.2,pgd --unfamiliar noise.npy"
+    threats = json.loads(run(f"{line} --evasions e.npz --json").out)["threats"]
+    assert [threat["name"] for threat in threats] == ["fgsm:0.2", "pgd:0.016", "noise.npy"]
+    assert threats[2]["rejected"] > 0.95
+    with np.load("e.npz") as saved:
+        verdict = fitted(saved["x"])
+        assert len(saved["y"]) == sum(round(t["rows"] * (1 - t["rejected"])) for t in threats[:2])
+        assert (verdict.prediction.numpy() != saved["y"]).all()
+        assert (saved["y"] == digits["test"][1][saved["id"].astype(int)]).all()
+    shown = run(f"{line} --report page.html").out
+    assert "fool the model" in shown
+    assert "accuracy in use" in shown
+    assert "data:image/png" in Path("page.html").read_text()
+
+
+def test_no_output_may_be_an_input_or_another_output(run, fitted):
+    line = f"guard evaluate {CNN} d.npz:test --guard g --attack fgsm"
+    assert "one of the inputs" in run(f"{line} --evasions d.npz", 2).err
+    assert "another output" in run(f"{line} --evasions x --report x", 2).err
+    assert "one of the inputs" in run(f"guard calibrate {CNN} d.npz:test --guard g -o g", 2).err
+    assert "this machine has cpu" in run(f"{line} --device tpu", 2).err
+
+
+def test_beyond_lists_the_worst_rows(run, fitted, digits, scores):
+    run(f"guard beyond {CNN} d.npz:test --guard g --limit 5 -o scores.csv")
+    worst = fitted(digits["test"][0]).score.argsort()[:5].tolist()
+    assert [int(row["id"]) for row in scores()] == worst
+
+
+def test_guards_are_calibrated_and_compared(run, fitted, cnn):
+    run(f"guard calibrate {CNN} d.npz:test --guard g --max-error 0.08 -o loose --report fit.html")
+    assert lp.Guard.load("loose", cnn).guarantee.max_error == 0.08
+    line = f"guard compare {CNN} --guard g --guard loose --data d.npz:test --deployment d.npz:test"
+    found = {c["name"]: c for c in json.loads(run(f"{line} --json").out)["candidates"]}
+    assert found["loose"]["labelled"]["coverage"] > found["g"]["labelled"]["coverage"]
+    assert found["g"]["deployment"]["accepted"] == found["g"]["labelled"]["coverage"]
+    assert "estimated in use" in run(f"{line} --report page.html").out
+    assert "--data or --deployment" in run(f"guard compare {CNN} --guard g", 2).err

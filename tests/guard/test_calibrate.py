@@ -46,14 +46,15 @@ def test_no_mistakes_certify_only_what_the_rows_can_bear():
     held_out = blobs(200, 1, distance=12)
     with pytest.raises(lp.CertificationError, match="at least 300 accepted rows"):
         lp.Guard.fit(model, train, held_out, max_error=0.01)
-    summary = lp.Guard.fit(model, train, held_out, max_error=0.02).summary
+    summary = lp.Guard.fit(model, train, held_out, max_error=0.02, false_alarms=0).summary
     assert (summary.evaluation.accuracy, summary.evaluation.guard.coverage) == (1, 1)
 
 
 @pytest.mark.parametrize("rows", [300, 800])
 def test_few_rows_all_go_to_the_threshold(model, rows):
     guard = lp.Guard.fit(model, blobs(200, 0), blobs(rows, 1), max_error=0.05)
-    assert (guard.guarantee.rows, guard.summary.learning_rows) == (rows, 0)
+    unfamiliar = guard.summary.evaluation.reasons.get("unfamiliar", 0)
+    assert (guard.guarantee.rows, guard.summary.learning_rows) == (rows - unfamiliar, 0)
 
 
 def test_rows_that_learn_the_score_are_random_and_never_certify(model, monkeypatch):
@@ -71,7 +72,7 @@ def test_rows_that_learn_the_score_are_random_and_never_certify(model, monkeypat
     monkeypatch.setattr(_calibrate, "certify", spy_on_certifying)
     x, y = blobs(3000, 1)
     x, y = x[y.argsort()], y.sort().values
-    lp.Guard.fit(model, blobs(200, 0), (x, y), max_error=0.05, batch_size=3000)
+    lp.Guard.fit(model, blobs(200, 0), (x, y), max_error=0.05, batch_size=3000, false_alarms=0)
     logits = model(x).detach()
     learning = torch.cdist(seen["learning"].double(), logits.double()).argmin(1).numpy()
     others = np.setdiff1d(np.arange(3000), learning)

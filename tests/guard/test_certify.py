@@ -23,7 +23,8 @@ CHANCE_OF_MISTAKE = {
 
 def outcomes(score, wrong, label=None):
     label = np.zeros(len(score), int) if label is None else label
-    return Outcomes(label, label ^ wrong, score, score, np.ones(len(score), bool))
+    none = np.zeros((len(score), 0))
+    return Outcomes(label, label ^ wrong, score, score, np.ones(len(score), bool), none, none)
 
 
 def threshold(rows, max_error=None, max_miss=None):

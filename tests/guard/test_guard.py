@@ -11,11 +11,13 @@ def test_the_promise_is_kept_on_fresh_data(guard, model):
     x, y = blobs(50_000, 7)
     verdict = guard(x)
     assert torch.equal(verdict.logits, model(x))
-    assert torch.equal(verdict.accepted, verdict.score.double() >= guard.threshold)
+    high = verdict.score.double() >= guard.threshold
+    assert torch.equal(verdict.accepted, high & verdict.eligible)
+    assert verdict.eligible.float().mean() > 0.99
     assert (verdict.prediction != y).float().mean() > 0.05
-    assert (verdict.prediction != y)[verdict.accepted].float().mean() < 0.02
-    assert verdict.accepted.float().mean() > 0.6
-    assert set(verdict.reason) == {"", "low score"}
+    assert (verdict.prediction != y)[verdict.accepted].float().mean() < guard.guarantee.max_error
+    assert verdict.accepted.float().mean() > 0.5
+    assert set(verdict.reason) == {"", "low score", *guard.summary.checks}
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])

@@ -84,11 +84,12 @@ def test_msp_is_the_top_softmax_value(model):
 
 def test_higher_means_more_trustworthy(guard):
     x, y = blobs(3000, 5)
+    floor = {"mahalanobis": 0.6, "mutants": 0.7}.get(guard.summary.method, 0.85)
     verdict = guard(x)
-    assert roc_auc_score(verdict.prediction == y, verdict.score) > 0.85
+    assert roc_auc_score(verdict.prediction == y, verdict.score) > floor
 
 
-@pytest.mark.parametrize("method", ["learned", "dissector", "msp"])
+@pytest.mark.parametrize("method", ["learned", "dissector", "msp", "mahalanobis"])
 def test_on_separable_data_the_boundary_scores_below_the_centres(method):
     data = [blobs(900, seed, distance=12) for seed in range(2)]
     guard = lp.Guard.fit(blob_model(distance=12), *data, method=method)

@@ -41,6 +41,13 @@ Views = Annotated[
     ),
 ]
 BatchSize = Annotated[int, Option(min=1, metavar="N", help="Inputs in a forward pass.")]
+Device = Annotated[
+    str | None,
+    Option(metavar="NAME", help="cpu, cuda or cuda:N. By default CUDA, if there is one."),
+]
+Report = Annotated[
+    Path | None, Option(metavar="PAGE.html", help="Also write the result as a web page.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
@@ -95,6 +102,21 @@ def caps(values: Iterable[str] | None) -> dict[str, float]:
             raise LayerproofError(f"--max-miss takes CLASS=RATE, once for a class; not {value!r}")
         found[name] = rates[0]
     return found
+
+
+def title(reference: str) -> str:
+    """For a page that others will see: a model's name without the folders above it."""
+    return reference if reference.startswith("hf:") else Path(reference).name
+
+
+def check_outputs(outputs: Iterable[Path | None], *inputs: str | Path | None) -> None:
+    """As `check_output`, for those that were asked for, which must also differ."""
+    seen = set[Path]()
+    for output in filter(None, outputs):
+        check_output(output, *inputs)
+        if output.resolve() in seen:
+            raise LayerproofError(f"{output}: is also another output; choose another name")
+        seen.add(output.resolve())
 
 
 def check_output(output: Path, *inputs: str | Path | None) -> None:

@@ -1,14 +1,18 @@
 """A guard's results in words and tables."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from layerproof.cli._terminal import percent, say, table
 
 if TYPE_CHECKING:
-    from layerproof.guard import Evaluation, Guard
+    from layerproof.guard import Comparison, Evaluation, Guard
 
 MAX_CLASSES = 25
+UNITS = {"dissector": "PVscore", "mutants": "the share of mutants that agree"}
+COVERAGES = (1, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.3)
 
 
 def show_fit(guard: "Guard") -> None:
@@ -16,14 +20,22 @@ def show_fit(guard: "Guard") -> None:
     say(*(f"WARNING: {warning}" for warning in evaluation.warnings), promise(guard), "")
     accuracy = summary.training_accuracy
     chance = (1 + math.tanh(summary.threshold / 2)) / 2
-    units = "PVscore" if summary.method == "dissector" else f"log-odds, or p = {chance:.4g}"
+    units = UNITS.get(summary.method, f"log-odds, or p = {chance:.4g}")
     say(
         f"Method {summary.method}"
-        + (f", on layers {', '.join(summary.layers)}" if summary.layers else "")
+        + (
+            f", on layers {', '.join(summary.layers)}"
+            if summary.layers and summary.method != "mutants"
+            else ""
+        )
         + (f", with views {', '.join(summary.views)}" if summary.views else "")
         + f". Threshold {summary.threshold:.6g} ({units}).",
         f"Training: {summary.training_rows} rows, "
         + ("without labels." if accuracy is None else f"model accuracy {accuracy:.2%}."),
+        *(
+            f"The check for {name} inputs rejects about {rate:.1%} of ordinary ones."
+            for name, rate in summary.checks.items()
+        ),
         *summary.notes,
     )
     if summary.calibration_rows:
@@ -57,7 +69,7 @@ def show_evaluation(evaluation: "Evaluation", title: str) -> None:
         [
             [
                 name,
-                "-" if result.auroc is None else f"{result.auroc:.4f}",
+                _auroc(result.auroc),
                 f"{result.aurc:.4f}",
                 percent(result.coverage),
                 percent(result.error),
@@ -65,7 +77,84 @@ def show_evaluation(evaluation: "Evaluation", title: str) -> None:
             for name, result in (("guard", evaluation.guard), ("MSP", evaluation.msp))
         ],
     )
+    if evaluation.reasons.keys() - {"low score"}:
+        say("")
+        show_reasons(evaluation.reasons)
     _show_classes(evaluation)
+    if evaluation.threats:
+        _show_threats(evaluation)
+
+
+def show_reasons(reasons: Mapping[str, int]) -> None:
+    say(*(f"Rejected {count}: {reason}." for reason, count in Counter(reasons).most_common()))
+
+
+def show_curve(evaluation: "Evaluation") -> None:
+    if not (curve := evaluation.curve):
+        return
+    points = dict.fromkeys(min(curve, key=lambda p: abs(p.coverage - c)) for c in COVERAGES)
+    table(
+        ["threshold", "set aside", "accuracy in use", "with MSP"],
+        [
+            [f"{p.threshold:.6g}", *(percent(1 - x) for x in (p.coverage, p.error, p.msp_error))]
+            for p in points
+        ],
+        left=0,
+    )
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    labelled = {c.name: c.labelled for c in comparison.candidates if c.labelled}
+    deployed = {c.name: c.deployment for c in comparison.candidates if c.deployment}
+    say(*(f"WARNING: {name}: {text}" for name, row in labelled.items() for text in row.warnings))
+    if labelled:
+        say("On the labelled data, best first:")
+        common = f"at {percent(comparison.common_coverage)} accepted"
+        figures = {
+            name: (r.accuracy, r.coverage, r.accuracy_in_use, r.accuracy_at_common_coverage)
+            for name, r in labelled.items()
+        }
+        table(
+            ["guard", "model's accuracy", "accepted", "accuracy in use", common],
+            [[name, *map(percent, row)] for name, row in figures.items()],
+        )
+    if deployed:
+        say(*[""] * bool(labelled), "On the deployment's inputs:")
+        table(
+            ["guard", "accepted", "unfamiliar", "estimated accuracy", "estimated in use"],
+            [
+                [
+                    name,
+                    percent(row.accepted),
+                    percent(row.reasons.get("unfamiliar", 0) / row.rows),
+                    percent(row.estimated_accuracy),
+                    percent(row.estimated_accuracy_in_use),
+                ]
+                for name, row in deployed.items()
+            ],
+        )
+        say("", "The estimates are no promise: where the inputs have drifted, they are too high.")
+
+
+def _auroc(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _show_threats(evaluation: "Evaluation") -> None:
+    table(
+        ["threat", "inputs", "rejected", "AUROC: its check", "the score", "MSP"],
+        [
+            [
+                threat.name,
+                f"{threat.rows} of {threat.tried} fool the model"
+                if threat.kind == "attacked"
+                else threat.rows,
+                percent(threat.rejected),
+                *map(_auroc, (threat.check_auroc, threat.score_auroc, threat.msp_auroc)),
+            ]
+            for threat in evaluation.threats
+        ],
+    )
 
 
 def _show_classes(evaluation: "Evaluation") -> None:

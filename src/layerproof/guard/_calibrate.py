@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerproof.data import Classes
 from layerproof.errors import CertificationError
 from layerproof.guard._certify import RISK, Request, certify
 from layerproof.guard._evaluation import evaluate
@@ -14,6 +13,7 @@ from layerproof.guard._judge import Judge
 from layerproof.guard._outcomes import Outcomes
 from layerproof.guard._record import Guarantee
 from layerproof.guard._recording import Recording
+from layerproof.guard._reference import Reference
 from layerproof.stats import trials_needed
 
 MIN_LEARNING_ROWS, MAX_LEARNING_ROWS = 400, 5000
@@ -30,6 +30,7 @@ class Calibrated:
     guarantee: Guarantee | None
     outcomes: Outcomes
     learning_rows: int
+    reference: Reference | None
 
 
 def judged(recording: Recording, judge: Judge) -> Outcomes:
@@ -49,19 +50,31 @@ class Calibration:
     """The rows that are no fresh evidence."""
     class_shares: NDArray[np.float64]
     """In the training data."""
-    classes: Classes
     seed: int
     noise: float
     """How far a logit was seen to move with the batch size."""
     _learned: dict[int, tuple[Judge, Outcomes]] = field(default_factory=dict)
+
+    def screened(self, false_alarms: float) -> "Calibration":
+        """With each check's limit set by the fresh rows that pass the checks before it."""
+        if not self.judge.checks:
+            return self
+        # Less a limit of 0, an alarm is the level itself.
+        unset = [check.but(limit=torch.zeros_like(check.limit)) for check in self.judge.checks]
+        rows = judged(self.recording, self.judge.but(checks=unset))
+        levels, checks = torch.from_numpy(rows.alarms[rows.finite & ~self.stale]), []
+        for at, check in enumerate(self.judge.checks):
+            checks.append(check.limited(levels[:, at], false_alarms))
+            levels = levels[levels[:, at] < checks[-1].limit.cpu()]
+        return replace(self, judge=self.judge.but(checks=checks), _learned={})
 
     def run(self, request: Request) -> Calibrated:
         """A judge with a refined scorer and, for a request, a certified threshold."""
         try:
             return self._attempt(request)
         except CertificationError as error:
-            _, outcomes = next(iter(self._learned.values()))
-            warnings = evaluate(outcomes, -np.inf, self.classes).warnings
+            judge, outcomes = next(iter(self._learned.values()))
+            warnings = evaluate(outcomes, judge.but(bar=-np.inf), self.recording.classes).warnings
             parts = [*warnings, f"{self.recording.name}: {error}", *self._offer(request)]
             raise CertificationError(" ".join(parts)) from None
 
@@ -74,17 +87,24 @@ class Calibration:
             self._learned[count] = judge, judged(self.recording, judge)
         judge, outcomes = self._learned[count]
         if not request:
-            return Calibrated(judge, None, outcomes, count)
+            return self._result(judge, None, outcomes, count)
         # A stale row never speaks for the model, but its mistake still counts against it.
-        rows = outcomes[certifying[~(self.stale & outcomes.right)[certifying]]]
-        bar = certify(rows, request, self.classes, self.seed, self.noise)
+        counts = ~(self.stale & outcomes.right) & (outcomes.passed | ~outcomes.finite)
+        rows = outcomes[certifying[counts[certifying]]]
+        bar = certify(rows, request, self.recording.classes, self.seed, self.noise)
         guarantee = Guarantee(
             max_error=request.max_error,
             max_miss=dict(request.max_miss),
             confidence=1 - RISK,
             rows=len(rows.label),
         )
-        return Calibrated(judge.but(bar=bar), guarantee, outcomes, count)
+        return self._result(judge.but(bar=bar), guarantee, outcomes, count)
+
+    def _result(
+        self, judge: Judge, guarantee: Guarantee | None, outcomes: Outcomes, count: int
+    ) -> Calibrated:
+        reference = Reference.of(outcomes[~self.stale], judge.bar, self.seed)
+        return Calibrated(judge, guarantee, outcomes, count, reference)
 
     def _offer(self, request: Request) -> list[str]:
         """The lowest round rate that the same call would certify, by trying it."""
@@ -116,7 +136,7 @@ class Calibration:
             rows = min(rows // 3, rows - int(max(wanted)))
         if rows < MIN_LEARNING_ROWS or not self.judge.scorer.learns:
             return 0
-        values = self.recording.passes * len(self.judge.layers) * self.classes.count
+        values = self.recording.passes * len(self.judge.layers) * self.recording.classes.count
         return min(rows, MAX_LEARNING_ROWS, MAX_LEARNING_VALUES // values)
 
     def _refined(self, indices: NDArray[np.int64]) -> Judge:

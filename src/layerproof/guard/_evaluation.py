@@ -8,7 +8,11 @@ from pydantic import BaseModel
 
 from layerproof.data import Classes
 from layerproof.errors import DataError
+from layerproof.guard._curves import Histogram, Point, Support, curve, histogram, support
+from layerproof.guard._judge import Judge
 from layerproof.guard._outcomes import Outcomes
+from layerproof.guard._threats import Threat
+from layerproof.guard._verdict import LOW_SCORE, NOT_FINITE, UNSEEN_CLASS
 from layerproof.stats import auroc, lower_bound, risk_curve
 
 MAX_WARNINGS = 3
@@ -16,7 +20,7 @@ MAX_WARNINGS = 3
 
 class Performance(BaseModel, frozen=True):
     auroc: float | None
-    """For telling right predictions from wrong ones. None unless there are both."""
+    """Of the score, for telling right predictions from wrong ones. None unless there are both."""
     aurc: float
     """The area under the curve of error against coverage. Lower is better."""
     coverage: float
@@ -47,14 +51,20 @@ class Evaluation(BaseModel, frozen=True):
     msp: Performance
     """The top softmax value, with the threshold at which it accepts as many rows as the guard."""
     classes: tuple[ClassResult, ...]
+    reasons: dict[str, int] = {}
+    """How many rows were rejected for each reason."""
+    curve: tuple[Point, ...] = ()
+    histogram: Histogram = Histogram()
+    support: tuple[Support, ...] = ()
+    threats: tuple[Threat, ...] = ()
 
 
-def evaluate(rows: Outcomes, bar: float, classes: Classes, unreadable: int = 0) -> Evaluation:
-    finite = rows.log_odds > -np.inf
+def evaluate(rows: Outcomes, judge: Judge, classes: Classes, unreadable: int = 0) -> Evaluation:
+    finite, reasons = rows.finite, count_reasons(rows, judge, unreadable)
     if not finite.any():
         raise DataError("no row is both readable and finite")
     rows, skipped = rows[finite], unreadable + int((~finite).sum())
-    accepted, right = rows.accepted(bar), rows.right
+    accepted, right = rows.accepted(judge.bar), rows.right
     total, taken, missed = (
         np.bincount(rows.label[chosen], minlength=classes.count).tolist()
         for chosen in (slice(None), accepted, accepted & ~right)
@@ -66,17 +76,36 @@ def evaluate(rows: Outcomes, bar: float, classes: Classes, unreadable: int = 0) 
         for at in range(classes.count)
         if total[at]
     )
-    # A row that fails another check is rejected at every threshold, so it ranks last.
-    ranking = np.where(rows.eligible, rows.log_odds, -np.inf)
+    # A prediction of an unseen class has no meaningful score, so it ranks last.
+    ranking = np.where(rows.vouched, rows.log_odds, -np.inf)
     return Evaluation(
         warnings=hidden_classes(results, Counter(rows.label[right].tolist())),
         rows=len(right),
         skipped=skipped,
         accuracy=float(right.mean()),
-        guard=_performance(ranking, right, sum(taken)),
+        guard=_performance(ranking, right, sum(taken)).model_copy(
+            update={"error": sum(missed) / sum(taken) if sum(taken) else None}
+        ),
         msp=_performance(rows.msp, right, sum(taken)),
         classes=results,
+        reasons=reasons,
+        curve=curve(rows, judge),
+        histogram=histogram(rows, judge),
+        support=support(rows, judge),
     )
+
+
+def count_reasons(rows: Outcomes, judge: Judge, unreadable: int) -> dict[str, int]:
+    """A row counts under the first of its reasons, as in a verdict."""
+    passes = {
+        NOT_FINITE: rows.finite,
+        UNSEEN_CLASS: rows.vouched,
+        **{check.reason: rows.alarms[:, at] < 0 for at, check in enumerate(judge.checks)},
+        LOW_SCORE: rows.log_odds >= judge.bar,
+    }
+    first = np.bincount(np.cumprod([*passes.values()], 0).sum(0), minlength=len(passes))
+    counts = {"unreadable": unreadable, **dict(zip(passes, first.tolist(), strict=False))}
+    return {reason: count for reason, count in counts.items() if count}
 
 
 def hidden_classes(results: tuple[ClassResult, ...], right: Counter[int]) -> tuple[str, ...]:

@@ -22,12 +22,13 @@ class Pool(BaseModel, frozen=True):
     grid: tuple[int, ...]
 
     @classmethod
-    def of(cls, layer: Layer) -> Self:
-        """The finest grid within `MAX_WIDTH`, but never one cell: position matters to a probe."""
+    def of(cls, layer: Layer, *, coarse: bool = False) -> Self:
+        """The finest grid within `MAX_WIDTH`, and one cell only if `coarse`: position matters."""
         channels, *positions = layer.shape
         if layer.tokens or not positions:
             return cls(layer=layer, grid=())
         side = max(2, int((MAX_WIDTH / channels) ** (1 / len(positions)) + 1e-9))
+        side = 1 if coarse else side
         return cls(layer=layer, grid=tuple(min(side, size) for size in positions))
 
     @property

@@ -8,7 +8,7 @@ from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._pooling import Pool
 from layerproof.models import Head, InputForm
 
-FORMAT, VERSION = "guard", 1
+FORMAT, VERSION = "guard", 2
 
 
 class Guarantee(BaseModel, frozen=True):
@@ -29,6 +29,8 @@ class Summary(BaseModel, frozen=True):
     views: tuple[str, ...]
     threshold: float
     guarantee: Guarantee | None
+    checks: dict[str, float] = {}
+    """Each check by its reason, with the share of ordinary inputs that it is expected to reject."""
     training_rows: int
     training_accuracy: float | None
     """None where the training data had no labels."""
@@ -48,8 +50,14 @@ class Record(BaseModel, frozen=True):
     head: Head
     pools: tuple[Pool, ...]
     class_names: tuple[str, ...] | None
+    class_counts: tuple[int, ...] | None = None
+    """In the training data."""
+    training_notes: tuple[str, ...] = ()
+    """Those of the summary's notes that another calibration does not outdate."""
     columns: Columns | None
     canary: Canary
+    false_alarms: float = 0.0
+    """Each check's budget."""
     bar: float
     """The threshold, in log-odds."""
     summary: Summary

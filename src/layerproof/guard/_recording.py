@@ -31,7 +31,7 @@ class Recording(Spool):
     """
 
     def __init__(self, observer: Observer, classes: Classes, name: str, *, held_out: bool) -> None:
-        self.name, self.observer, self._classes = name, observer, classes
+        self.name, self.observer, self.classes = name, observer, classes
         self._held_out = held_out
         self.passes = 1 + (len(observer.views) if held_out else 0)
         self.confusion: Counter[tuple[int, int]] = Counter()
@@ -41,7 +41,7 @@ class Recording(Spool):
         """Rows that were not kept."""
         self.sample = Sample()
         """Of held-out rows."""
-        per_pass = classes.count + len(observer.pools) * observer.width
+        per_pass = classes.count + observer.depth * observer.width
         super().__init__(1 + self.passes * per_pass)
 
     def record(self, batches: Iterable[Batch], notice: Callable[[Raw], None]) -> None:
@@ -67,7 +67,7 @@ class Recording(Spool):
         return map(self._unpack, self.chunks())
 
     def class_counts(self) -> Tensor:
-        counts = [0] * self._classes.count
+        counts = [0] * self.classes.count
         for (label, _), rows in self.confusion.items():
             counts[label] += rows
         return torch.tensor(counts)
@@ -76,7 +76,7 @@ class Recording(Spool):
         size = len(logits) // self.passes
         labels = predictions = logits[:size].argmax(1).cpu()
         if batch.labels is not None:
-            labels, self.labelled = readable_labels(batch, self._classes, self.name), True
+            labels, self.labelled = readable_labels(batch, self.classes, self.name), True
         passes = torch.cat([logits, *features], 1).unflatten(0, (self.passes, size))
         rows = torch.cat([labels[:, None].float(), *passes.cpu()], 1)
         # Minus infinity is a legitimate logit: that of a masked class.
@@ -91,6 +91,6 @@ class Recording(Spool):
     def _unpack(self, rows: Tensor) -> Observations:
         rows, observer = rows.to(self.observer.model.device), self.observer
         passes = rows[:, 1:].unflatten(1, (self.passes, -1)).transpose(0, 1).flatten(0, 1)
-        count = self._classes.count
-        features = passes[:, count:].reshape(len(passes), len(observer.pools), observer.width)
+        count = self.classes.count
+        features = passes[:, count:].reshape(len(passes), observer.depth, observer.width)
         return Observations(passes[:, :count], features.transpose(0, 1), rows[:, 0].long())

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from layerproof.data import Raw
 from layerproof.errors import CertificationError
+from layerproof.guard._sketch import Sketch
 from layerproof.models import token_mask
 
 MAX_TRAINING_SHARE = 0.05
@@ -17,10 +18,11 @@ ADVICE = "If equal rows occur by chance, as with discrete features, use --allow-
 
 
 class Repeats:
-    """Notes the calibration rows first, so that the far larger training set costs no memory."""
+    """Where calibration rows are noted first, the far larger training set costs no memory."""
 
     def __init__(self) -> None:
         self._exact, self._rounded = _Matches(torch.float32), _Matches(torch.bfloat16)
+        self.sketch = Sketch()
 
     def note_calibration(self, rows: Raw) -> None:
         self._exact.note_calibration(rows)
@@ -28,11 +30,17 @@ class Repeats:
 
     def note_training(self, rows: Raw) -> None:
         self._exact.note_training(rows)
-        self._rounded.note_training(rows)
+        self.sketch.add(self._rounded.note_training(rows))
+
+    def distinct(self) -> NDArray[np.uint64]:
+        """The calibration rows' digests, as the sketch takes them."""
+        return np.unique(np.concatenate(self._rounded.noted))
 
     def refuse_overlap(self, source: str, *, by_chance: bool) -> None:
         """With more than a few training rows, the rest may well have trained the model too."""
         exact, rounded = self._exact, self._rounded
+        exact.close()
+        rounded.close()
         if rounded.trained().mean() > MAX_TRAINING_SHARE and rounded.beyond_chance():
             found, advice = rounded.trained(), ""
         elif exact.trained().mean() > MAX_TRAINING_SHARE and not by_chance:
@@ -47,6 +55,7 @@ class Repeats:
 
     def stale(self) -> tuple[NDArray[np.bool_], list[str]]:
         """Which calibration rows repeat a training row or an earlier row, and what to tell."""
+        self._exact.close()
         trained, copies = self._exact.trained(), self._exact.copies()
         notes = [
             f"{found.sum()} of the {len(found)} calibration rows {what}; only their mistakes count."
@@ -61,20 +70,32 @@ class _Matches:
 
     def __init__(self, precision: torch.dtype) -> None:
         self._precision, self._training_rows = precision, 0
-        self._noted: list[NDArray[np.uint64]] = []
+        self.noted: list[NDArray[np.uint64]] = []
+        self._early: list[NDArray[np.uint64]] = []
+        """Training rows that came before the calibration rows."""
 
     def note_calibration(self, rows: Raw) -> None:
-        self._noted.append(self._digests(rows))
+        self.noted.append(self._digests(rows))
 
-    def note_training(self, rows: Raw) -> None:
-        if not self._noted:
-            return
+    def note_training(self, rows: Raw) -> NDArray[np.uint64]:
+        digests = self._digests(rows)
+        if self.noted:
+            self._count(digests)
+        else:
+            self._early.append(digests)
+        return digests
+
+    def close(self) -> None:
+        """Call this once both sets are noted."""
+        early, self._early = self._early, []
+        self._count(np.concatenate([np.zeros(0, np.uint64), *early]))
+
+    def _count(self, digests: NDArray[np.uint64]) -> None:
         if not self._training_rows:
             self._distinct, self._first, self._places, self._counts = np.unique(
-                np.concatenate(self._noted), True, True, True
+                np.concatenate(self.noted), True, True, True
             )
             self._hits = np.zeros(len(self._distinct), np.int64)
-        digests = self._digests(rows)
         places = np.searchsorted(self._distinct, digests) % len(self._distinct)
         np.add.at(self._hits, places[self._distinct[places] == digests], 1)
         self._training_rows += len(digests)

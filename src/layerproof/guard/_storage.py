@@ -7,43 +7,52 @@ from typing import Any
 from torch import Tensor
 
 from layerproof.errors import LayerproofError, StoreError
+from layerproof.guard._checks import CHECKS
 from layerproof.guard._judge import Judge
 from layerproof.guard._observer import Observer
 from layerproof.guard._record import FORMAT, VERSION, Record
+from layerproof.guard._reference import Reference
 from layerproof.guard._scorers import SCORERS
+from layerproof.guard._state import State
 from layerproof.guard._views import BUILT_IN, View, resolve_views
-from layerproof.models import Feeder, load_model
+from layerproof.models import Feeder, load_on
 from layerproof.store import load_tensors, save_tensors
 from layerproof.usercode import Function, function_name, resolve_function
 
 
-def save(
-    path: str | os.PathLike[str], judge: Judge, record: Record, behaviour: dict[str, Tensor]
-) -> None:
+def save(path: str | os.PathLike[str], state: State) -> None:
+    judge = state.judge
     groups = {
         "probes": judge.probes.tensors(),
         "scorer": judge.scorer.tensors(),
-        "canary": behaviour,
+        **{check.reason: check.tensors() for check in judge.checks},
+        "reference": state.reference.tensors() if state.reference else {},
+        "unrefined": state.unrefined.tensors(),
+        "training": {} if state.sketch is None else {"sketch": state.sketch},
+        "canary": state.behaviour,
         "classes": {"vouched": judge.vouched},
     }
     tensors = {f"{group}.{name}": t for group, part in groups.items() for name, t in part.items()}
-    save_tensors(path, FORMAT, VERSION, record, tensors)
+    save_tensors(path, FORMAT, VERSION, state.record, tensors)
 
 
 def load(
     path: str | os.PathLike[str],
-    reference: Any,
+    named: Any,
+    device: str | None,
     transform: Function | None,
     views: Function | Sequence[Function],
-) -> tuple[Observer, Judge, Record, dict[str, Tensor]]:
+) -> State:
     record, tensors = load_tensors(path, FORMAT, VERSION, Record)
-    summary, model = record.summary, load_model(reference)
+    summary, model = record.summary, load_on(device, named)
 
     def group(prefix: str) -> dict[str, Tensor]:
         return {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
 
     if summary.method not in SCORERS:
         raise StoreError(f"{path}: uses the method {summary.method!r}; upgrade layerproof")
+    if unknown := summary.checks.keys() - CHECKS.keys():
+        raise StoreError(f"{path}: uses the check {min(unknown)!r}; upgrade layerproof")
     if model.fingerprint() != record.fingerprint:
         raise StoreError(
             f"{path}: was fitted on other weights, or another precision, than {model.name} has; "
@@ -78,11 +87,15 @@ def load(
     judge = Judge(
         method.probes(**group("probes.")),
         method(**group("scorer.")),
+        [CHECKS[name](**group(f"{name}.")) for name in summary.checks],
         tensors["classes.vouched"],
         (*summary.layers, "output"),
         record.bar,
     )
-    return observer, judge, record, group("canary.")
+    reference = Reference(**stored) if (stored := group("reference.")) else None
+    unrefined = method(**(group("unrefined.") or group("scorer.")))
+    observer, sketch = judge.probes.watching(observer), tensors.get("training.sketch")
+    return State(observer, judge, record, group("canary."), reference, unrefined, sketch)
 
 
 def _check_name(path: str | os.PathLike[str], kind: str, stored: str | None, given: str) -> None:

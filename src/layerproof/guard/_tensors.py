@@ -16,6 +16,9 @@ class Fitted:
     def tensors(self) -> dict[str, Tensor]:
         return dict(self._tensors)
 
+    def but(self, **tensors: Tensor) -> Self:
+        return type(self)(**{**self._tensors, **tensors})
+
     def to(self, device: torch.device) -> Self:
         if all(tensor.device == device for tensor in self._tensors.values()):
             return self

@@ -1,13 +1,14 @@
 """The guard's answer for a batch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from layerproof.data import Batch
+from layerproof.guard._checks import Check
 from layerproof.guard._scorers import margins
 
 LOW_SCORE, UNSEEN_CLASS, NOT_FINITE = "low score", "unseen class", "not finite"
@@ -32,7 +33,7 @@ class Verdict:
     """(N, classes): the model's own, from before a final softmax. One logit z gives (0, z)."""
     prediction: Tensor
     score: Tensor
-    """Higher is more trustworthy. PVscore in [0, 1] for `dissector`, and otherwise log-odds."""
+    """Higher is more trustworthy. In [0, 1] for `dissector` and `mutants`, else log-odds."""
     accepted: Tensor
     log_odds: Tensor = field(repr=False)
     """The score's order without its saturation; minus infinity for an input that is not finite."""
@@ -40,28 +41,44 @@ class Verdict:
     """The names of the snapshots. The last is "output"."""
     _snapshots: Tensor = field(repr=False)
     _vouched: Tensor = field(repr=False)
+    _levels: Sequence[tuple[Check, Tensor]] = field(repr=False)
+
+    @property
+    def alarms(self) -> dict[str, Tensor]:
+        """For each check, by its reason: each input's level less the limit. Below 0 passes."""
+        return {check.reason: level - check.limit for check, level in self._levels}
+
+    @property
+    def vouched(self) -> Tensor:
+        """Whether each input is finite, and predicted as a class that the guard vouches for."""
+        return self._vouched[self.prediction] & (self.log_odds > -math.inf)
 
     @property
     def eligible(self) -> Tensor:
         """Whether each input passed every check but the threshold."""
-        return self._vouched[self.prediction] & (self.log_odds > -math.inf)
+        return torch.stack([self.vouched, *(alarm < 0 for alarm in self.alarms.values())]).all(0)
 
     @property
     def reason(self) -> list[str]:
         """Why each input was rejected; empty for one that was accepted."""
-        names = (LOW_SCORE, UNSEEN_CLASS, NOT_FINITE, "")
-        codes = (~self.eligible).long() + (self.log_odds == -math.inf)
-        return [names[code] for code in torch.where(self.accepted, 3, codes).tolist()]
+        passes = {
+            NOT_FINITE: self.log_odds > -math.inf,
+            UNSEEN_CLASS: self.vouched,
+            **{reason: alarm < 0 for reason, alarm in self.alarms.items()},
+            LOW_SCORE: self.accepted,
+        }
+        names = (*passes, "")
+        return [names[code] for code in torch.stack([*passes.values()]).cumprod(0).sum(0).tolist()]
 
     @property
     def profile(self) -> Tensor:
         """(N, layers, classes): the prediction profile, each snapshot's class probabilities."""
-        return self._own_snapshots().softmax(2).transpose(0, 1)
+        return self._snapshots.softmax(2).transpose(0, 1)
 
     @property
     def support(self) -> Tensor:
         """(N, layers): each snapshot's SVscore, above 0.5 where it agrees with the prediction."""
-        return margins(self._own_snapshots(), self.prediction[:, None]).sigmoid().T
+        return margins(self._snapshots, self.prediction[:, None]).sigmoid().T
 
     def rows(self, batch: Batch) -> Iterator[Scored]:
         """Every row of the batch whose readable inputs this verdict is about."""
@@ -74,6 +91,3 @@ class Verdict:
             if reason == NOT_FINITE:
                 prediction = score = None
             yield Scored(name, prediction, score, not reason, reason)
-
-    def _own_snapshots(self) -> Tensor:
-        return self._snapshots[:, : len(self.prediction)]

@@ -3,7 +3,7 @@
 from layerproof.models._dataflow import Dataflow
 from layerproof.models._feed import Feeder, InputForm
 from layerproof.models._layers import Head, Layer, Structure
-from layerproof.models._load import load_model
+from layerproof.models._load import load_model, load_on
 from layerproof.models._model import Model, token_mask
 from layerproof.models._onnx_digest import graph_digest
 from layerproof.models._reader import Reader
@@ -26,6 +26,7 @@ __all__ = [
     "Watch",
     "graph_digest",
     "load_model",
+    "load_on",
     "tensors_in",
     "token_mask",
 ]

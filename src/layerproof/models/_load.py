@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from layerproof.devices import pick_device
 from layerproof.errors import ModelError, describe
 from layerproof.models._hub import HubModel, load_hub_model
 from layerproof.models._model import Model
@@ -49,6 +50,20 @@ def load_model(model: Any, weights: str | os.PathLike[str] | None = None) -> Mod
     if isinstance(model, Model):
         return model
     return _from_module(model, None)
+
+
+def load_on(device: str | None, model: Any, weights: str | os.PathLike[str] | None = None) -> Model:
+    """A named torch model goes to this device: by default CUDA, where there is one.
+
+    A module stays where its owner put it, and an ONNX file runs on the CPU.
+    """
+    place, loaded = pick_device(device), load_model(model, weights)
+    if isinstance(model, str | os.PathLike) and isinstance(loaded, TorchModel):
+        loaded.move(place)
+    elif device is not None and loaded.device != place:
+        remedy = "move it with .to()" if isinstance(loaded, TorchModel) else "drop --device"
+        raise ModelError(f"{loaded.name} runs on {loaded.device}, not {device}; {remedy}")
+    return loaded
 
 
 def _from_reference(reference: str, weights: str | os.PathLike[str] | None) -> Model:

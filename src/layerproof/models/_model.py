@@ -48,6 +48,10 @@ class Model(ABC):
     def tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
         """A function that runs the model and reads these layers. Threads may share it."""
 
+    def tap_with_gradients(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
+        """The same, but torch records the pass where gradients are enabled."""
+        raise ModelError(f"{self.name} gives no gradients; pass the torch module instead")
+
     @abstractmethod
     def exit_at(self, layer: Layer) -> Callable[[Inputs, Chooser], Tensor | None]:
         """A pass that only the chosen rows continue past a layer. It gives their scores, if any.

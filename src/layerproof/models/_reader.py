@@ -23,11 +23,13 @@ class Reader:
         head: Head,
         layers: Sequence[Layer] = (),
         reducers: Sequence[Reducer] = (),
+        *,
+        gradients: bool = False,
     ) -> None:
         self._from_layer, self._undo = head.layer is not None, head.undo
         if head.layer is not None:
             layers, reducers = [*layers, head.layer], [*reducers, _copy]
-        self._run = model.tap(layers, reducers)
+        self._run = (model.tap_with_gradients if gradients else model.tap)(layers, reducers)
 
     def __call__(self, inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
         try:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from layerproof.data import Inputs, Raw, count_rows
+from layerproof.devices import exact_float32
 from layerproof.errors import LayerproofError, ModelError, describe
 from layerproof.models._borrow import Borrowed, Hook
 from layerproof.models._dataflow import Dataflow
@@ -33,7 +34,7 @@ class _AllLeft(LayerproofError):
 
 
 class TorchModel(Model):
-    """Runs the user's own module, in eval mode and without gradients or autocast."""
+    """Runs the user's own module, in eval mode and without gradients, autocast or TF32."""
 
     def __init__(self, module: nn.Module, name: str | None = None) -> None:
         # Compiled code and replicas on other devices would never call our hooks.
@@ -55,12 +56,15 @@ class TorchModel(Model):
             self.input_type = torch.float32
         self._compiled = any(map(_is_compiled, self._modules))
         self._signature = Signature(module)
-        weights = (tensor for _, tensor in named_weights(module) if tensor.is_floating_point())
-        self._sample = next(weights, torch.empty(0))
+        self._sample = _first_weight(module)
 
     @property
     def device(self) -> torch.device:
         return self._sample.device
+
+    def move(self, device: torch.device) -> None:
+        """For a module that we built ourselves, before anything has run it."""
+        self._sample = _first_weight(self.module.to(device))
 
     def fingerprint(self) -> str:
         return fingerprint(self.module)
@@ -101,6 +105,12 @@ class TorchModel(Model):
         return tracer.finish(scores), count_rows(inputs)
 
     def tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
+        return self._tap(layers, reducers, gradients=False)
+
+    def tap_with_gradients(self, layers: Sequence[Layer], reducers: Sequence[Reducer]) -> Tapped:
+        return self._tap(layers, reducers, gradients=True)
+
+    def _tap(self, layers: Sequence[Layer], reducers: Sequence[Reducer], gradients: bool) -> Tapped:
         plan = []
         for layer, reducer in zip(layers, reducers, strict=True):
             path, call, before = parse_layer_name(layer.name)
@@ -115,7 +125,7 @@ class TorchModel(Model):
             inputs = self._place(inputs)
             mask = self._signature.mask(inputs) if masked else None
             hooks = [(part, before, _Tap(*tap, before, mask)) for part, before, tap in plan]
-            return self._forward(inputs, hooks), [tap.result() for _, _, tap in hooks]
+            return self._forward(inputs, hooks, gradients), [tap.result() for _, _, tap in hooks]
 
         return run
 
@@ -142,13 +152,14 @@ class TorchModel(Model):
 
         return run
 
-    def _forward(self, inputs: Inputs, hooks: Sequence[Hook]) -> Tensor:
+    def _forward(self, inputs: Inputs, hooks: Sequence[Hook], gradients: bool = False) -> Tensor:
         args, kwargs = self._signature.bind(inputs)
         try:
             with Borrowed(self._modules, hooks):
-                if not (self._compiled or torch.is_grad_enabled() or self._under_autocast()):
+                special = self._compiled or self._sample.is_cuda or torch.is_grad_enabled()
+                if not (special or self._under_autocast()):
                     return class_scores(self.module(*args, **kwargs))
-                with self._plainly():
+                with self._plainly(gradients):
                     return class_scores(self.module(*args, **kwargs))
         except LayerproofError:
             raise
@@ -160,9 +171,12 @@ class TorchModel(Model):
     def _under_autocast(self) -> bool:
         return torch.is_autocast_enabled("cpu" if self._sample.is_cpu else self._sample.device.type)
 
-    def _plainly(self) -> ExitStack:
+    def _plainly(self, gradients: bool) -> ExitStack:
         stack = ExitStack()
-        stack.enter_context(torch.no_grad())
+        if not gradients:
+            stack.enter_context(torch.no_grad())
+        if self._sample.is_cuda:  # Convolutions there use TF32 unless told otherwise.
+            stack.enter_context(exact_float32())
         if self._under_autocast():
             stack.enter_context(torch.autocast(self._sample.device.type, enabled=False))
         if self._compiled:
@@ -179,6 +193,11 @@ class TorchModel(Model):
         if isinstance(inputs, dict):
             return {key: self._place(value) for key, value in inputs.items()}
         return tuple(map(self._place, inputs))
+
+
+def _first_weight(module: nn.Module) -> Tensor:
+    weights = (tensor for _, tensor in named_weights(module) if tensor.is_floating_point())
+    return next(weights, torch.empty(0))
 
 
 def _is_compiled(module: nn.Module) -> bool:

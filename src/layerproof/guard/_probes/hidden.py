@@ -1,18 +1,21 @@
 """Probes with one hidden layer. Their mistakes differ more from the model's than a linear map's."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
-from layerproof.data import Progress
+from layerproof.data import Batch, Progress
 from layerproof.guard._probes.probes import STAGE, Probes, unmasked, widened
 from layerproof.guard._recording import Recording
+
+if TYPE_CHECKING:
+    from layerproof.guard._options import FitOptions
 
 EPOCHS, BATCH = 8, 128
 MIN_STEPS, MAX_STEPS = 200, 4000
@@ -24,6 +27,7 @@ SAMPLE = 2048
 class HiddenProbes(Probes):
     """Scaled so that, on training rows, a probe's top logit leads by as much as the model's."""
 
+    vote = 0.3
     inner_weight: Tensor
     """(layers, hidden, width), the order in which one input streams through it fastest."""
     inner_bias: Tensor
@@ -41,8 +45,8 @@ class HiddenProbes(Probes):
         return torch.cat([probed, logits.unsqueeze(0)])
 
     @classmethod
-    def fit(cls, training: Recording, seed: int, progress: Progress) -> Self:
-        random = torch.Generator().manual_seed(seed)
+    def fit(cls, training: Recording, reserve: Sequence[Batch], options: "FitOptions") -> Self:
+        random, progress = torch.Generator().manual_seed(options.seed), options.progress
         sample = training.read(torch.randperm(training.rows, generator=random)[:SAMPLE].tolist())
         mean = sample.features.mean(1, keepdim=True)
         widths = mean.new_tensor([pool.width for pool in training.observer.pools])

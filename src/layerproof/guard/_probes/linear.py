@@ -1,6 +1,7 @@
 """The paper's sub-models: a linear layer trained with cross-entropy (Wang et al. 2020, 3.2)."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -9,10 +10,13 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 
-from layerproof.data import Progress
+from layerproof.data import Batch
 from layerproof.guard._probes.probes import STAGE, Probes, widened
 from layerproof.guard._recording import Recording
 from layerproof.guard._spool import Spool
+
+if TYPE_CHECKING:
+    from layerproof.guard._options import FitOptions
 
 PRIOR_PRECISION = 1.0
 """Of a Gaussian prior on weights over standardised features. Separable data needs one."""
@@ -31,12 +35,12 @@ class LinearProbes(Probes):
         return torch.cat([torch.baddbmm(self.bias, features, self.weight), logits.unsqueeze(0)])
 
     @classmethod
-    def fit(cls, training: Recording, seed: int, progress: Progress) -> Self:
+    def fit(cls, training: Recording, reserve: Sequence[Batch], options: "FitOptions") -> Self:
         counts, observer = training.class_counts(), training.observer
         seen = counts.nonzero()[:, 0]
         weights, biases = [], []
         for layer, pool in enumerate(observer.pools):
-            progress(STAGE, layer, len(observer.pools))
+            options.progress(STAGE, layer, len(observer.pools))
             weight, bias = _fit_layer(training, layer, pool.width, seen)
             weights.append(functional.pad(weight, (0, 0, 0, observer.width - pool.width)))
             biases.append(bias)

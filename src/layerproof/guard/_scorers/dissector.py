@@ -61,6 +61,7 @@ class Dissector(Scorer):
 
     probes = LinearProbes
     depths = (1.0, 4 / 6, 2 / 6, 5 / 6, 3 / 6, 1 / 6)
+    bounded = True
     log_weights: Tensor
 
     @classmethod
@@ -74,11 +75,3 @@ class Dissector(Scorer):
         sides = functional.logsigmoid(torch.stack([margin, -margin])) + self.log_weights[:, None]
         totals = sides.logsumexp(1)
         return totals[0] - totals[1]
-
-    def score(self, log_odds: Tensor) -> Tensor:
-        return log_odds.sigmoid()
-
-    def bar(self, threshold: float) -> float:
-        # In float64 the sigmoid is 1 from 36.74 up.
-        odds = torch.tensor(threshold, dtype=torch.float64).logit()
-        return odds.clamp(-1e300, 36.74).item()

@@ -10,13 +10,12 @@ from torch.nn import functional
 
 from layerproof.guard._probes import HiddenProbes, unmasked
 from layerproof.guard._recording import Recording
-from layerproof.guard._scorers.scorer import Scorer, log_odds
+from layerproof.guard._scorers.scorer import MIN_MISTAKES, Scorer, log_odds
 
 if TYPE_CHECKING:
     from layerproof.guard._options import FitOptions
 
 MANY_CLASSES = 32
-MIN_MISTAKES = 10
 STIFFNESS = {"weights": 1.0, "power": 4.0, "slopes": 0.1, "offset": 0.01}
 """The precision of the Gaussian prior that holds each parameter near its fixed value."""
 VIEW_STIFFNESS = 10.0

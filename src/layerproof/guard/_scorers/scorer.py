@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, ClassVar, Self
 
+import torch
 from torch import Tensor
 
 from layerproof.guard._probes import Probes
@@ -11,6 +12,9 @@ from layerproof.guard._tensors import Fitted
 
 if TYPE_CHECKING:
     from layerproof.guard._options import FitOptions
+
+MIN_MISTAKES = 10
+"""Among calibration rows, for a score to be refined."""
 
 
 class Scorer(Fitted):
@@ -21,6 +25,8 @@ class Scorer(Fitted):
     """Where it taps a model, as shares of its depth, most wanted first."""
     learns: ClassVar[bool] = False
     """Whether `refined` has any use for labelled rows."""
+    bounded: ClassVar[bool] = False
+    """Whether users see the score as a share from 0 to 1, rather than as log-odds."""
 
     @classmethod
     def fixed(cls, training: Recording, options: "FitOptions") -> Self:
@@ -37,11 +43,14 @@ class Scorer(Fitted):
 
     def score(self, log_odds: Tensor) -> Tensor:
         """The score that users see, which rises with the log-odds."""
-        return log_odds
+        return log_odds.sigmoid() if self.bounded else log_odds
 
     def bar(self, threshold: float) -> float:
         """The finite log-odds from which the score is at least `threshold`."""
-        return threshold
+        if not self.bounded:
+            return threshold
+        # In float64 the sigmoid is 1 from 36.74 up.
+        return torch.tensor(threshold, dtype=torch.float64).logit().clamp(-1e300, 36.74).item()
 
 
 def log_odds(logits: Tensor, prediction: Tensor) -> Tensor:
