@@ -17,12 +17,10 @@ from layerproof.cli._rules_arguments import (
     Command,
     Net,
     RegionText,
-    Report,
     RulesFile,
     SchemaFile,
     Seed,
     Workers,
-    check_report,
     load,
     region_of,
 )
@@ -85,13 +83,12 @@ def infer(
     workers: Workers = None,
     seed: Seed = 0,
     full: Full = False,
-    report: Report = None,
+    report: arguments.Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Find a short list of rules that the model follows, and prove them."""
     inputs = model, data, schema, weights, transform, *(region or ())
-    arguments.check_output(output, *inputs)
-    check_report(report, output, *inputs)
+    arguments.check_outputs((output, report), *inputs)
     import layerproof as lp
 
     with _interruptible() as hold:
@@ -197,11 +194,11 @@ def show(
     weights: arguments.Weights = None,
     transform: arguments.Transform = None,
     full: Full = False,
-    report: Report = None,
+    report: arguments.Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Print stored rules."""
-    check_report(report, None, model, rules, weights, transform)
+    arguments.check_outputs([report], model, rules, weights, transform)
     stored = load(rules, model, weights, transform)
     show_rules(stored, full, as_json)
     report_rules(stored, report, as_json)
@@ -219,13 +216,12 @@ def prove(
     transform: arguments.Transform = None,
     workers: Workers = None,
     full: Full = False,
-    report: Report = None,
+    report: arguments.Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Decide stored rules again from scratch. Exits with 1 if one is refuted or loses its proof."""
-    if output is not None:
-        arguments.check_output(output, model, weights, transform)
-    check_report(report, output, model, rules, weights, transform)
+    arguments.check_outputs((output, report), model, weights, transform)
+    arguments.check_outputs([report], rules)  # Only -o may replace the rules.
     with working() as progress:
         stored = load(rules, model, weights, transform)
         checked = stored.prove(timeout, workers, progress)

@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from layerproof.cli._arguments import check_output
 from layerproof.cli._verify import Command
-from layerproof.errors import LayerproofError
 
 if TYPE_CHECKING:
     from layerproof.rules import Rules
@@ -17,12 +15,10 @@ __all__ = [
     "Command",
     "Net",
     "RegionText",
-    "Report",
     "RulesFile",
     "SchemaFile",
     "Seed",
     "Workers",
-    "check_report",
     "load",
     "region_of",
 ]
@@ -42,16 +38,6 @@ SchemaFile = Annotated[
 Argmin = Annotated[bool, Option("--argmin", help="The predicted class is the lowest output.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Processes; one for each core.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="For sampling and attacks.")]
-Report = Annotated[
-    Path | None, Option(metavar="PAGE.html", help="Also write the result as one HTML page.")
-]
-
-
-def check_report(report: Path | None, output: Path | None, *inputs: str | Path | None) -> None:
-    if report is not None:
-        check_output(report, *inputs)
-        if output is not None and report.resolve() == output.resolve():
-            raise LayerproofError(f"{report}: is also another output; choose another --report")
 
 
 def region_of(parts: list[str] | None) -> str | None:

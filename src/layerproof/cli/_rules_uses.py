@@ -13,12 +13,10 @@ from layerproof.cli._rules_arguments import (
     Argmin,
     Net,
     RegionText,
-    Report,
     RulesFile,
     SchemaFile,
     Seed,
     Workers,
-    check_report,
     load,
     region_of,
 )
@@ -58,15 +56,13 @@ def explain(
     std: arguments.Std = None,
     workers: Workers = None,
     seed: Seed = 0,
-    report: Report = None,
+    report: arguments.Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Why this prediction: a minimal pattern that implies it, and a box around the input."""
     if (data is None) == (values is None):
         raise LayerproofError("give either DATA or --input")
-    if picture is not None:
-        arguments.check_output(picture, model, data, schema, weights)
-    check_report(report, picture, model, data, schema, weights, *(region or ()))
+    arguments.check_outputs((picture, report), model, data, schema, weights, *(region or ()))
     import layerproof as lp
 
     with working():

@@ -10,8 +10,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 
-def embedded(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def embedded(image: Image.Image) -> str:
+    """As a data URL, with the pixels only: a file's metadata is not for whoever gets the page."""
+    mode = "L" if image.mode in ("1", "L") else "RGB"
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(image.convert(mode))).save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def picture(shares: NDArray[Any], shape: tuple[int, ...]) -> str:
@@ -22,6 +26,4 @@ def picture(shares: NDArray[Any], shape: tuple[int, ...]) -> str:
     elif image.ndim != 2:
         side = math.ceil(math.sqrt(len(shares)))
         image = np.pad(shares, (0, -len(shares) % side)).reshape(-1, side)
-    file = io.BytesIO()
-    Image.fromarray((image.clip(0, 1) * 255).round().astype(np.uint8)).save(file, "png")
-    return embedded(file.getvalue())
+    return embedded(Image.fromarray((image.clip(0, 1) * 255).round().astype(np.uint8)))
