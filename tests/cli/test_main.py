@@ -24,7 +24,8 @@ def test_version(run):
 
 
 def test_the_demo_rejects_mistakes_and_its_suggested_command_runs(run, monkeypatch):
-    out = run("demo -o demo").out
+    out, _, report = run("demo -o demo").out.partition("Open the report in a browser: ")
+    assert Path(report.strip()) == Path("demo/digits_report.html")
     assert "at most 2% of accepted inputs are wrong" in out
     assert Path("demo/digits_scores.csv").read_text().count("low score") > 10
     monkeypatch.chdir("demo")

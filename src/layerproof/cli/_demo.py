@@ -22,7 +22,7 @@ SHOWN = 4
 def demo(
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="DIR", help="Keep the model, data, guard and rules here."),
+        Option("--output", "-o", metavar="DIR", help="Keep the report and the other files here."),
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
@@ -37,9 +37,8 @@ def demo(
             "test": result.evaluation,
             "rules": result.rules.record,
         }
-        print(
-            json.dumps({name: r.model_dump(mode="json") for name, r in records.items()}, indent=2)
-        )
+        fields = {name: record.model_dump(mode="json") for name, record in records.items()}
+        print(json.dumps({**fields, "report": str(result.report)}, indent=2))
         return
     say("Trained a small network on scikit-learn's digits, and guarded it.", promise(result.guard))
     accepted, wrong = result.verdict.accepted, result.verdict.prediction != result.labels
@@ -69,6 +68,7 @@ def demo(
             "  layerproof rules prove digits_model.py:network \\",
             "      --weights digits_weights.safetensors --rules digits_rules.json",
         )
+    say("", f"Open the report in a browser: {result.report}")
 
 
 def _draw(result: "Demo", rows: list[int]) -> None:

@@ -1,6 +1,7 @@
-"""Train, guard, evaluate and infer rules, and leave the files that the other commands take."""
+"""Train, guard, evaluate and infer rules, and leave a report and the files that commands take."""
 
 import io
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from layerproof.demo import network
 from layerproof.errors import StoreError
 from layerproof.guard import Evaluation, Guard, Progress, Verdict, write_scores
+from layerproof.report import combined_page, write_page
 from layerproof.rules import Rules, infer_rules
 from layerproof.store import atomic_write
 
@@ -22,6 +24,7 @@ SPLITS = {"train": 300, "calibration": 1000, "test": 497}
 """Few training rows, so that the network makes mistakes worth catching."""
 STEPS = 300
 RULES, RULES_SECONDS = 10, 6
+TITLE, EXAMPLES = "A small network on handwritten digits", 16
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Demo:
     evaluation: Evaluation
     rules: Rules
     matches: NDArray[np.intp]
+    report: Path
 
 
 def run_demo(folder: Path | None, progress: Progress) -> Demo:
@@ -53,7 +57,11 @@ def run_demo(folder: Path | None, progress: Progress) -> Demo:
         _save(folder, model, data, guard)
         rules.save(folder / "digits_rules.json")
     x, y = data["test"]
-    return Demo(guard, x, y, guard(x), guard.evaluate((x, y)), rules, rules.only("proved").match(x))
+    study = guard.study((x, y), examples=EXAMPLES)
+    report = (folder or Path(tempfile.mkdtemp(prefix="layerproof-demo-"))) / "digits_report.html"
+    write_page(report, combined_page(guard, study.evaluation, study.examples, rules, TITLE))
+    matches = rules.only("proved").match(x)
+    return Demo(guard, x, y, guard(x), study.evaluation, rules, matches, report)
 
 
 def _trained(x: Tensor, y: Tensor, progress: Progress) -> nn.Module:
