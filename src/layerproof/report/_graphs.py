@@ -104,7 +104,7 @@ def _failure(witness: "Counterexample", domain: "Domain") -> Failure:
             (_edges([witness.edges[at] for at in places]), _features(row, domain, True))
             for row, places in edges.items()
         ],
-        listed(f"{name} = {value:.7g}" for name, value in outputs),
+        listed(f"{name} = {value + 0.0:.7g}" for name, value in outputs),
     )
 
 
@@ -117,7 +117,9 @@ def _alike(rows: Sequence[tuple[float, ...]]) -> dict[tuple[float, ...], list[in
 
 def _features(row: tuple[float, ...], domain: "Domain", edge: bool) -> str:
     pairs = zip(domain.table(edge).columns, row, strict=False)
-    texts = [f"{c.name} = {value:.9g}" for c, value in pairs if value or len(row) <= FEW_FEATURES]
+    texts = [
+        f"{c.name} = {value + 0.0:.9g}" for c, value in pairs if value or len(row) <= FEW_FEATURES
+    ]
     rest = "" if len(texts) == len(row) else "; the others 0" if texts else "all 0"
     return listed(texts) + rest
 
