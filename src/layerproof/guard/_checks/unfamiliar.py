@@ -76,6 +76,10 @@ class Unfamiliar(Check):
             for rows in (training.read(part.tolist()) for part in parts)
         ]
         signatures, leads = map(torch.cat, zip(*found, strict=True))
+        # One wild row, such as a sentinel value in a table, would swamp the rest.
+        peaks = signatures.abs().amax(1)
+        tame = peaks <= 10 * (1 + peaks.nanmedian())
+        signatures, leads, order = signatures[tame], leads[tame], torch.cat(parts)[tame.cpu()]
         # Rows lie closer to a Gaussian that they helped to fit, so a quarter is kept from it.
         kept = len(leads) // 4
         check = check.but(**_whitening(signatures[kept:]))
@@ -98,9 +102,7 @@ class Unfamiliar(Check):
 
 
 def _whitening(signatures: Tensor) -> dict[str, Tensor]:
-    # One wild row, such as a sentinel value in a table, would swamp the covariance.
-    peaks = signatures.abs().amax(1)
-    exact = signatures[peaks <= 10 * (1 + peaks.nanmedian())].double()
+    exact = signatures.double()
     mean = exact.mean(0)
     spectrum, axes = torch.linalg.eigh((exact - mean).T @ (exact - mean) / len(exact))
     whiten = axes * (spectrum + SHRINKAGE * spectrum.mean() + 1e-6).rsqrt()
