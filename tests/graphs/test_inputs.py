@@ -177,3 +177,14 @@ def test_without_the_extra_the_message_says_how_to_install_it():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'layerproof[graphs]'" in result.stderr
+
+
+def test_a_device_that_the_model_fails_on_is_given_up_unless_it_was_named(monkeypatch):
+    monkeypatch.setattr("layerproof.graphs._subject.pick_device", lambda _: torch.device("meta"))
+    model = zoo.Stack("sage", ["sum"], 2)
+    subject = open_subject(model, GRAPHS, device=None)
+    assert subject.model.device.type == "cpu"
+    assert "the CPU was used" in subject.notes[0]
+    with pytest.raises(ModelError, match="does not run on meta"):
+        open_subject(model, GRAPHS, device="meta")
+    assert all(weight.is_cpu and weight.requires_grad for weight in model.parameters())

@@ -382,6 +382,15 @@ def test_edge_features_that_matter_by_being_there(harm):
     assert prove(Offered(harm)).status == "unknown"
 
 
+def test_state_that_changes_only_with_edge_features():
+    class Counting(Harmed):
+        def forward(self, x, edge_index, edge_attr=None):
+            self.calls += edge_attr is not None
+            return super().forward(x, edge_index)
+
+    assert prove(Counting(lambda own, *_: own.calls > LATE, calls=0)).status == "unknown"
+
+
 def test_edge_features_that_are_only_moved():
     found = prove(Offered(lambda x, rows, _: rows is not None and rows.float() is None))
     assert (found.status, found.domain.ignores_edges) == ("proved", True)

@@ -55,6 +55,7 @@ def test_the_same_graphs_as_pyg_reads(tmp_path):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
         lambda text: text.replace(", ", "\t"),
+        lambda text: text.replace("\n", ",\n") + "\n,",
         lambda text: text.replace("\n", " \n\n"),
     ],
 )
@@ -64,9 +65,8 @@ def test_other_spellings(tmp_path, change):
     assert graphs.x.tolist() == [[0.5, 1], [1.5, 2], [2.5, 3], [3.5, 4]]
 
 
-@pytest.mark.parametrize(("edges", "counts"), [("1, 2", [1, 0]), ("", [0, 0])])
-def test_graphs_without_edges(tmp_path, edges, counts):
-    assert read_graphs(write(tmp_path, FILES | {"A": edges}))[0].edge_sizes.tolist() == counts
+def test_a_last_graph_without_edges(tmp_path):
+    assert read_graphs(write(tmp_path, FILES | {"A": "1, 2"}))[0].edge_sizes.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,7 @@ def test_graphs_without_edges(tmp_path, edges, counts):
         ("graph_indicator", "1\n2\n1\n2", "T_graph_indicator.txt, line 3: graphs must be numbered"),
         ("graph_indicator", None, "T_graph_indicator.txt cannot be read"),
         ("node_attributes", "1, 2\n3\n", "T_node_attributes.txt, line 2: expected 2 numbers"),
+        ("node_attributes", "", "T_node_attributes.txt is empty"),
         ("node_labels", "1\n2\n3", "T_node_labels.txt has 3 lines .* T_graph_indicator.txt has 4"),
         ("edge_labels", "1\nnan\n1\n1", "T_edge_labels.txt, line 2: expected whole"),
     ],

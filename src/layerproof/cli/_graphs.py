@@ -33,11 +33,6 @@ MaxNodes = Annotated[
     int | None, Option(min=1, metavar="N", help="Only graphs this small, for a graph-level model.")
 ]
 Draw = Annotated[Path | None, Option(metavar="FILE.svg", help="Draw each property as a graph.")]
-Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write the result as a page.")]
-Device = Annotated[
-    str | None,
-    Option(metavar="NAME", help="cpu, cuda or cuda:N. By default CUDA, if there is one."),
-]
 Seed = Annotated[int, Option(min=0, metavar="N", help="For everything random.")]
 
 
@@ -62,9 +57,9 @@ def infer(
     max_nodes: MaxNodes = None,
     budget: Annotated[float, Option(metavar="S", help="Seconds for all proofs.")] = 30,
     seed: Seed = 0,
-    device: Device = None,
+    device: arguments.Device = None,
     draw: Draw = None,
-    report: Report = None,
+    report: arguments.Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Find what a graph model does, and prove as much of it as holds for every graph."""
@@ -116,9 +111,9 @@ def prove(
     ] = None,
     timeout: Annotated[float, Option(metavar="S", help="Seconds.")] = 60,
     seed: Seed = 0,
-    device: Device = None,
+    device: arguments.Device = None,
     draw: Draw = None,
-    report: Report = None,
+    report: arguments.Report = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Does a property hold on every graph? Prints proved, refuted, empty or unknown."""

@@ -70,8 +70,7 @@ def _features(stem: str, what: str, listed: _File) -> tuple[Array, int]:
     for labels, kind in enumerate(("attributes", "labels")):
         if not (path := Path(f"{stem}{what}_{kind}.txt")).exists():
             continue
-        if not len(rows := _read(path, bool(labels)).rows):
-            continue
+        rows = _read(path, bool(labels)).rows
         if len(rows) != len(listed.rows):
             raise DataError(
                 f"{path.name} has {len(rows)} lines of numbers, and {listed.name} has "
@@ -93,7 +92,7 @@ def _read(path: Path, whole: bool, width: int | None = None) -> _File:
         raise DataError(f"{path.name} cannot be read ({cause})") from error
     rows, lines = [], []
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
+        if not (line := line.rstrip(", \t")).strip():
             continue
         try:
             row = [float(cell) for cell in line.split("," if "," in line else None)]
@@ -107,7 +106,9 @@ def _read(path: Path, whole: bool, width: int | None = None) -> _File:
             )
         rows.append(row)
         lines.append(number)
-    file = _File(path.name, np.reshape(rows, (len(rows), width or 1)), lines)
+    if not rows:
+        raise DataError(f"{path.name} is empty")
+    file = _File(path.name, np.array(rows), lines)
     if not whole:
         return file
     file.check(

@@ -60,6 +60,11 @@ def _inner(code: CodeType) -> Iterator[CodeType]:
     return (constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
+def _is_singleton(step: dis.Instruction) -> bool:
+    """Python 3.14 itself compares builtins such as `any` by identity."""
+    return repr(step.argval) in ("None", "True", "False") or step.opname == "LOAD_COMMON_CONSTANT"
+
+
 def _taken(steps: list[dis.Instruction]) -> tuple[str, ...]:
     """The attributes that these steps begin by taking."""
     return tuple(step.argval for step in takewhile(lambda s: s.opname in ATTRIBUTES[:2], steps))
@@ -93,7 +98,7 @@ def _read(code: CodeType, closure: set[str], found: Uses) -> None:
             found.faults.append(REFUSED[kind].format(name))
         elif kind == "PUSH_EXC_INFO" and steps[at + 1].opname != "WITH_EXCEPT_START":
             found.faults.append("catches errors, which may depend on the graph")
-        elif kind == "IS_OP" and repr(steps[at - 1].argval) not in ("None", "True", "False"):
+        elif kind == "IS_OP" and not _is_singleton(steps[at - 1]):
             found.faults.append("uses `is` other than with None, True or False")
     if code.co_name == "__exit__":
         found.faults.append("may catch errors, which may depend on the graph")

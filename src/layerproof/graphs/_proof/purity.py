@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from types import CodeType, FrameType
 
+import numpy as np
 import torch
 
 from layerproof.errors import ModelError
@@ -34,25 +35,23 @@ def check_pure(model: GraphModel, graph: Graphs, any_edges: bool, ignores_edges:
     """
     nodes, edges = len(graph.x), len(graph.edge_attr)
     least = {nodes: 1, edges: 0, nodes + edges: 1} if any_edges else {}
+    offers = [(), (), *OFFERS * ignores_edges]
     ran: set[CodeType] = set()
     with torch.inference_mode(False), torch.no_grad():
         model = model.fresh()  # The first call counts too, since it could fill a cache.
-        start = state(model.module)
-        first = _watched(model, graph, start, least, ran)
-        before = state(model.module)
-        second = _watched(model, replace(graph, x=graph.x[::-1].copy()), before, least, ran)
-        after = state(model.module)
-        offered = [
-            _watched(model, graph, state(model.module), least, ran, roles)
-            for roles in OFFERS * ignores_edges
-        ]
-    check_reach([*start.items(), *after.items()], ran)
-    if path := learned(start, before) or remembered(before, after, second.read):
-        raise ModelError(f"{STATEFUL}, in {path}")
-    if first.record != second.record:
-        raise ModelError(f"{STATEFUL}, since its second pass is not like its first")
-    if any(watch.record != first.record for watch in offered):
-        raise ModelError(EDGE_FEATURES)
+        states, passes = [state(model.module)], []
+        for roles in offers:
+            graph = replace(graph, x=np.roll(graph.x, 1, 0))
+            passes.append(_watched(model, graph, states[-1], least, ran, roles))
+            states.append(state(model.module))
+    check_reach([*states[0].items(), *states[-1].items()], ran)
+    for roles, watch, before, after in zip(
+        offers[1:], passes[1:], states[1:-1], states[2:], strict=True
+    ):
+        if path := learned(states[0], after) or remembered(before, after, watch.read):
+            raise ModelError(f"{STATEFUL}, in {path}")
+        if watch.record != passes[0].record:
+            raise ModelError(EDGE_FEATURES if roles else f"{STATEFUL}, since its passes differ")
 
 
 def _watched(
@@ -61,7 +60,7 @@ def _watched(
     found: State,
     least: dict[int, int],
     ran: set[CodeType],
-    roles: tuple[str, ...] = (),
+    roles: tuple[str, ...],
 ) -> Watch:
     given = model.tensors(graph)
     spare = torch.ones(len(graph.edge_attr), 1)
