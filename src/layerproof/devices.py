@@ -16,6 +16,8 @@ _before: list[list[str]] = []
 
 def pick_device(name: str | torch.device | None) -> torch.device:
     """The device of this name. With no name, CUDA where there is one."""
+    if name == "cpu":
+        return torch.device("cpu")
     count = torch.cuda.device_count()
     wanted = str(name or ("cuda" if count else "cpu"))
     known = ["cpu", *["cuda"] * bool(count), *(f"cuda:{index}" for index in range(count))]

@@ -8,9 +8,8 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, overload
 
-import torch
-
-from layerproof.errors import QueryError
+from layerproof.devices import pick_device
+from layerproof.errors import LayerproofError, QueryError
 from layerproof.network import Network
 from layerproof.parallel import cores
 from layerproof.verify._batch import run_batch
@@ -96,7 +95,7 @@ def verify(
     if isinstance(query, Query | str | os.PathLike):
         return verify_one(network, as_query(query, network, schema), timeout, chosen)
     queries = [as_query(each, network, schema) for each in query]
-    workers = (workers or cores()) if chosen.device == "cpu" else 1
+    workers = (workers or cores()) if chosen.place(network).type == "cpu" else 1
     return run_batch(
         lambda at: verify_one(network, queries[at], timeout, chosen), len(queries), workers, timeout
     )
@@ -125,16 +124,12 @@ def as_settings(given: dict[str, Any]) -> Settings:
         raise QueryError(f"no setting {unknown}; there are {', '.join(known)}") from None
     if settings.strategy not in STRATEGIES:
         raise QueryError(f"no strategy {settings.strategy!r}; there are {', '.join(STRATEGIES)}")
-    if settings.device != "cpu":
-        _check_device(str(settings.device))
+    if settings.device is not None:
+        try:
+            pick_device(settings.device)
+        except LayerproofError as error:
+            raise QueryError(str(error)) from None
     return settings
-
-
-def _check_device(name: str) -> None:
-    count = torch.cuda.device_count()
-    known = ["cpu", *["cuda"] * bool(count), *(f"cuda:{index}" for index in range(count))]
-    if name not in known:
-        raise QueryError(f"no device {name!r}; this machine has {', '.join(known)}")
 
 
 def check_timeout(seconds: float) -> None:

@@ -65,7 +65,7 @@ def test_refining_loses_no_case(seed, planted, restarting, reducing):
     cases = [[atom([1], least + 1e-9 - 0.3 * abs(at - planted))] for at in range(12)]
     with pytest.MonkeyPatch.context() as patch:
         refine_at_once(patch, restarting)
-        patch.setattr(search, "MAX_BATCH", 8)
+        patch.setattr(search, "ROUNDS", dict.fromkeys(search.ROUNDS, (1e8, 8)))
         patch.setattr(search, "LARGE", 0 if reducing else 10**9)
         options = {"strategy": "neurons", "attack": False, "seconds": 10}
         result = answer(network, [-0.5] * 3, [0.5] * 3, *cases, **options)

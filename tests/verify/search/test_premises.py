@@ -151,7 +151,9 @@ def test_tightened_bounds_enclose_the_points_that_meet_the_premises(shape, seed,
         network = any_network(random, shape)
         fixed, pattern = pattern_at(random, network, point, 0.2, "post")
         cases = [Case(Box(lower, upper, ()), (*faces, *pattern))]
-        context = Context(network, (), lambda x: None, Settings(), Clock(math.inf))
+        context = Context(
+            network, (), lambda x: None, Settings(), torch.device("cpu"), Clock(math.inf)
+        )
         problem, low, high, _ = compile_cases(network, cases, (), "cpu", context.clock)
     assert len(use_premises(context, problem, cases, (low, high), torch.tensor([0]), few))
     steps = random.normal(size=(4000, INPUTS)) * 10 ** random.uniform(-3, 0, (4000, 1))

@@ -63,7 +63,7 @@ def compile_cases(
     network: Network,
     cases: Sequence[Case],
     integers: Sequence[int],
-    device: str,
+    device: str | torch.device,
     clock: Clock,
     before_costly: Callable[[Problem, Tensor, Tensor], None] | None = None,
 ) -> tuple[Problem, Tensor, Tensor, list[Lines]]:

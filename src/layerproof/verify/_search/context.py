@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -22,6 +23,7 @@ class Context:
     integers: Sequence[int]
     confirm: Callable[[NDArray[np.float64]], Any]
     settings: Settings
+    device: torch.device
     clock: Clock
     subproblems: int = 0
     linear_programs: int = 0

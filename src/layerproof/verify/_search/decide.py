@@ -42,7 +42,8 @@ def decide(
     settings: Settings,
 ) -> Decision:
     """sat only with a witness that `confirm` returned; unsat only if every part was certified."""
-    context = Context(network, integers, confirm, settings, Clock(deadline))
+    device = settings.place(network)
+    context = Context(network, integers, confirm, settings, device, Clock(deadline))
     boxes: dict[Box, list[Case]] = {}
     for case in itertools.filterfalse(needs_negative_relu, cases):
         boxes.setdefault(case.box, []).append(case)
@@ -54,7 +55,7 @@ def decide(
     status: Literal["sat", "unsat", "unknown", "timed-out"]
     witness, reason = None, ""
     try:
-        with _torch_for(network, settings):
+        with _torch_for(network, device):
             for start in range(0, len(groups), AT_ONCE):
                 _search(context, groups[start : start + AT_ONCE])
         status, reason = ("unknown", context.doubts[0]) if context.doubts else ("unsat", "")
@@ -68,13 +69,13 @@ def decide(
 
 
 @contextmanager
-def _torch_for(network: Network, settings: Settings) -> Iterator[None]:
+def _torch_for(network: Network, device: torch.device) -> Iterator[None]:
     """On a small network, threads spend longer waiting for each other than they save."""
     small = sum(layer.pre.size for layer in network.layers) <= LARGE
     with (
         one_torch_thread() if small else nullcontext(),
         torch.inference_mode(),
-        torch.autocast(torch.device(settings.device).type, enabled=False),
+        torch.autocast(device.type, enabled=False),
     ):
         yield
 

@@ -32,9 +32,8 @@ LARGE = 400
 """Neurons, from which it pays to take out the stable ones."""
 COSTLY = 50_000
 """Multiplications in a pass, from which optimised bounds are tried before linear programs."""
-ROUND_WORK = 1e8
-"""Multiplications in one pass over a batch."""
-MAX_BATCH = 512
+ROUNDS = {"cpu": (1e8, 512), "cuda": (3e9, 4096)}
+"""The multiplications in one pass over a batch, and the most subproblems in it."""
 MAX_DOUBTS = 200
 FIRST_ATTACK, DESCENTS = 200, 64
 """After how many subproblems the attack returns, and from how many points it descends."""
@@ -58,7 +57,7 @@ class Search:
         context.subproblems += 1
         early = partial(_attack_early, context, cases) if settings.attack else None
         problem, self._lower, self._upper, lines = compile_cases(
-            context.network, cases, context.integers, settings.device, context.clock, early
+            context.network, cases, context.integers, context.device, context.clock, early
         )
         lower, upper = self._lower[:, problem.inputs], self._upper[:, problem.inputs]
         rows = torch.arange(len(problem.layers[-1].bias), device=lower.device).unsqueeze(0)
@@ -182,7 +181,8 @@ class Search:
         return torch.cat(mixes)
 
     def _batch_size(self) -> int:
-        return int(min(MAX_BATCH, max(8, ROUND_WORK / self._step.problem.cost)))
+        work, most = ROUNDS[self._context.device.type]
+        return int(min(most, max(8, work / self._step.problem.cost)))
 
     def _prepare_neurons(self) -> None:
         """Splitting a neuron leaves the others' bounds as they are, so improve those first."""

@@ -1,8 +1,16 @@
 """The search's few options, and its clock."""
 
+import multiprocessing
 import time
 from dataclasses import dataclass
 from typing import Literal
+
+import torch
+
+from layerproof.devices import pick_device
+from layerproof.network import Network
+
+GPU_NEURONS = 1000
 
 
 @dataclass(frozen=True)
@@ -14,7 +22,14 @@ class Settings:
     """What to split. By default inputs where few are free, and otherwise neurons."""
     memory: int = 4 << 30
     """Bytes for open subproblems."""
-    device: str = "cpu"
+    device: str | None = None
+    """By default CUDA where there is one, if the network is large enough to gain from it."""
+
+    def place(self, network: Network) -> torch.device:
+        large = sum(layer.pre.size for layer in network.layers) >= GPU_NEURONS
+        # A forked worker cannot use CUDA once its parent has.
+        gains = large and multiprocessing.parent_process() is None
+        return pick_device(self.device or (None if gains else "cpu"))
 
 
 class OutOfTime(Exception):
