@@ -26,3 +26,12 @@ def test_overlapping_blocks_restore_the_users_precision():
     second.__exit__(None, None, None)
     after, matmul.fp32_precision = matmul.fp32_precision, usual
     assert (between, after) == ("ieee", "tf32")
+
+
+def test_a_model_may_use_torchs_older_switches_inside_a_block():
+    with exact_float32():
+        with torch.backends.cudnn.flags(enabled=False):
+            assert not torch.backends.cudnn.enabled
+        assert torch.get_float32_matmul_precision() == "highest"
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32

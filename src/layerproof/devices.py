@@ -1,8 +1,9 @@
 """Which device to compute on, and full float32 precision there."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ import torch
 from layerproof.errors import LayerproofError
 
 _lock = threading.Lock()
-_before: list[list[str]] = []
-"""An entry for each open block. The first holds the user's own settings."""
+_before: list[list[Callable[[], None]]] = []
+"""An entry for each open block. The first restores the user's own settings."""
 
 
 def pick_device(name: str | torch.device | None) -> torch.device:
@@ -31,21 +32,28 @@ def pick_device(name: str | torch.device | None) -> torch.device:
 @contextmanager
 def exact_float32() -> Iterator[None]:
     """No TF32 or bfloat16 inside float32 products. Blocks in several threads may overlap."""
-    switches = _switches()
     with _lock:
-        _before.append([switch.fp32_precision for switch in switches])
-        for switch in switches:
-            switch.fp32_precision = "ieee"
+        _before.append([] if _before else list(_make_exact()))
     try:
         yield
     finally:
         with _lock:
-            settings = _before.pop()
-            for switch, setting in zip(switches, settings, strict=True):
-                switch.fp32_precision = setting
+            for restore in _before.pop():
+                restore()
 
 
-def _switches() -> list[Any]:
+def _make_exact() -> Iterator[Callable[[], None]]:
+    """Yields what undoes it. torch has old and new switches, and objects where they disagree."""
     cudnn: Any = torch.backends.cudnn
     mkldnn: Any = torch.backends.mkldnn
-    return [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
+    switches = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv]
+    settings = [switch.fp32_precision for switch in switches]
+    with suppress(RuntimeError):
+        yield partial(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        cudnn.allow_tf32 = False
+    with suppress(RuntimeError):
+        yield partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+    for switch, setting in zip(switches, settings, strict=True):
+        yield partial(setattr, switch, "fp32_precision", setting)
+        switch.fp32_precision = "ieee"
