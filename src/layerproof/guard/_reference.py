@@ -7,11 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from layerproof.guard._checks.check import ROUNDING
 from layerproof.guard._outcomes import Outcomes
 from layerproof.guard._tensors import Fitted
 
 MAX_ROWS = 20_000
 MAX_BINS, MIN_BIN = 20, 50
+TIED = -1
 
 
 class Reference(Fitted):
@@ -22,16 +24,24 @@ class Reference(Fitted):
     alarms: Tensor
     right: Tensor
     accepted: Tensor
+    prediction: Tensor | None = None
+    """`TIED` where rounding could change it. A file may lack this, and the next."""
+    fresh: Tensor | None = None
+    """How many rows the sample was taken from."""
 
     @classmethod
     def of(cls, rows: Outcomes, bar: float, seed: int) -> Self:
-        rows = rows[np.random.default_rng(seed).permutation(len(rows.label))[:MAX_ROWS]]
+        fresh = len(rows.label)
+        rows = rows[np.random.default_rng(seed).permutation(fresh)[:MAX_ROWS]]
+        clear = rows.support[:, -1] > 0.5 + ROUNDING
         return cls(
             log_odds=torch.from_numpy(rows.log_odds),
             msp=torch.from_numpy(rows.msp),
             alarms=torch.from_numpy(rows.alarms),
             right=torch.from_numpy(rows.right),
             accepted=torch.from_numpy(rows.accepted(bar)),
+            prediction=torch.from_numpy(np.where(clear, rows.prediction, TIED)).int(),
+            fresh=torch.tensor(fresh),
         )
 
     def chance_right(self, rows: Outcomes, bar: float) -> NDArray[np.float64]:
