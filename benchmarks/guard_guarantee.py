@@ -12,6 +12,7 @@ import torch
 from subjects import cifar, cifar_tensors, parser
 
 import layerproof as lp
+from layerproof.data import Classes
 from layerproof.guard._calibrate import Calibration
 from layerproof.guard._certify import Request
 from layerproof.guard._recording import Observations
@@ -24,7 +25,8 @@ class Draw:
 
     name, passes = "draw", 1
 
-    def __init__(self, population: Observations, rows: np.ndarray) -> None:
+    def __init__(self, population: Observations, rows: np.ndarray, classes: Classes) -> None:
+        self.classes = classes
         self._population, self._rows, self.rows = population, rows, len(rows)
 
     def read(self, indices: list[int] | slice) -> Observations:
@@ -38,23 +40,21 @@ class Draw:
 def simulate(guard: lp.Guard, population: Observations, rows: int, rate: float, pool: int) -> str:
     """A row of the table. A refusal counts as coverage 0."""
     size, count = len(population.labels), guard.classes.count
-    coverages, exceeded, refused, verdicts = [], 0, 0, {}
+    coverages, exceeded, refused = [], 0, 0
     for seed in range(TRIALS):
         random = np.random.default_rng(seed)
-        draw = Draw(population, random.choice(pool or size, rows, replace=not pool))
+        draw = Draw(population, random.choice(pool or size, rows, replace=not pool), guard.classes)
         fresh, shares = np.zeros(rows, bool), np.full(count, 1 / count)
-        calibration = Calibration(guard._judge, draw, fresh, shares, guard.classes, seed, 0)
+        calibration = Calibration(guard._state.judge, draw, fresh, shares, seed, 0)
+        calibration = calibration.screened(guard._state.record.false_alarms)
         try:
             result = calibration._attempt(Request(rate, {}))
         except lp.CertificationError:
             refused += 1
             coverages.append(0)
             continue
-        judge = result.judge
-        if judge.scorer not in verdicts:
-            verdicts = {judge.scorer: judge(population.logits, population.features, size)}
-        verdict = verdicts[judge.scorer]
-        accepted = verdict.eligible & (verdict.log_odds.double() >= judge.bar)
+        verdict = result.judge(population.logits, population.features, size)
+        accepted = verdict.accepted
         accepted[:pool] = False
         exceeded += int((verdict.prediction != population.labels)[accepted].double().mean() > rate)
         coverages.append(float(accepted[pool:].double().mean()))
@@ -74,9 +74,10 @@ def main() -> None:
             torch.cat, zip(*map(cifar_tensors, (subject.calibration, subject.test)), strict=True)
         )
         for method in ("learned", "msp"):
-            guard = lp.Guard.fit(subject.model, subject.train, method=method)
+            # Too few calibration rows to learn from, so every trial starts from the fixed score.
+            guard = lp.Guard.fit(subject.model, subject.train, (x[:300], y[:300]), method=method)
             logits, features = zip(
-                *(guard._observer.observe(b, None) for b in x.split(64)), strict=True
+                *(guard._state.observer.observe(b, None) for b in x.split(64)), strict=True
             )
             population = Observations(torch.cat(logits), torch.cat(features, 1), y)
             for rate in rates:

@@ -6,6 +6,7 @@ import io
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -50,18 +51,32 @@ def cifar_tensors(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
     return images, torch.tensor(table["label"].to_pylist())
 
 
-def lenet(data: Path, seed: int = 0) -> Subject:
-    """LeNet-5, trained on the first 50,000 training images. The other 10,000 calibrate."""
+def _convolutions(channels: int) -> list[nn.Module]:
+    return [
+        *(nn.Conv2d(1, channels, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(channels, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+    ]
+
+
+def _dense(*widths: int) -> list[nn.Module]:
+    return [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU())][:-1]
+
+
+MNIST_MODELS: dict[str, Callable[[], list[nn.Module]]] = {
+    "lenet4": lambda: [*_convolutions(4), *_dense(400, 120, 10)],
+    "dnn2": lambda: [nn.Flatten(), *_dense(784, 256, 128, 10)],
+    "lenet5": lambda: [*_convolutions(6), *_dense(400, 120, 84, 10)],
+}
+
+
+def lenet(data: Path, architecture: str = "lenet5") -> Subject:
+    """Trained on MNIST's first 50,000 training images. The other 10,000 calibrate."""
     with np.load(data / "mnist.npz") as arrays:
         x, y = arrays["x_train"], arrays["y_train"]
-    torch.manual_seed(seed)
-    model = nn.Sequential(
-        *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
-        *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
-    )
+    torch.manual_seed(0)
+    model = nn.Sequential(*MNIST_MODELS[architecture]())
     images = torch.from_numpy(x[:50_000, None]) / 255
-    _train(model, f"lenet{seed}", images, torch.from_numpy(y[:50_000]).long(), epochs=3)
+    _train(model, architecture, images, torch.from_numpy(y[:50_000]).long(), epochs=3)
     held_out = x[50_000:], y[50_000:]
     return Subject(model, (x[:50_000], y[:50_000]), held_out, f"{data}/mnist.npz:test")
 
