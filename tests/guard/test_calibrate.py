@@ -102,7 +102,8 @@ def test_discrete_rows_that_repeat_by_chance_can_be_allowed(model):
     data = [((x > 1.2) * 2.5, y) for x, y in (blobs(1000, 0), blobs(1000, 1))]
     with pytest.raises(lp.CertificationError, match="--allow-repeats"):
         lp.Guard.fit(model, *data, max_error=0.1)
-    assert lp.Guard.fit(model, *data, max_error=0.1, allow_repeats=True).guarantee.rows == 1000
+    guard = lp.Guard.fit(model, *data, max_error=0.1, allow_repeats=True, false_alarms=0)
+    assert guard.guarantee.rows == 1000
 
 
 def test_the_rate_that_a_refusal_offers_is_then_certified():
