@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import torch
 from torch import Tensor
@@ -20,7 +20,6 @@ from layerproof.data import (
     Stream,
     as_raw,
     blaming,
-    count_rows,
     is_frame,
     no_progress,
     open_data,
@@ -30,7 +29,9 @@ from layerproof.errors import DataError, LayerproofError
 from layerproof.guard import _storage
 from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._examples import EXAMPLES, Example, Examples
+from layerproof.guard._export import Exported
 from layerproof.guard._fit import fit
+from layerproof.guard._module import GuardModule, working
 from layerproof.guard._options import BATCH_SIZE, FitOptions
 from layerproof.guard._outcomes import Outcomes
 from layerproof.guard._recalibrate import recalibrate
@@ -54,19 +55,16 @@ class Reading(TypedDict, total=False):
     progress: Progress
 
 
-class Guard:
+class Guard(GuardModule):
     """Says, for each input, whether to trust the model's prediction. Threads may share one.
 
     Make one with `fit` or `load`. It cannot be altered, since that would void its guarantee.
     """
 
     def __init__(self, state: State) -> None:
-        self._state, record = state, state.record
-        self._observer, self._judge, self._record = state.observer, state.judge, record
+        super().__init__(state)
+        self._record = record = state.record
         self._classes = Classes(record.head.classes, record.class_names)
-        # Inference mode is quicker, but a tensor that a model caches in it, as transformers do with
-        # positions, breaks later training. So it is for deep CNNs, which gain the most.
-        self._without_gradients = torch.inference_mode if record.form.interleaved else torch.no_grad
 
     @classmethod
     def fit(cls, model: Any, train: Any, calibration: Any = None, **options: Any) -> Self:
@@ -75,8 +73,10 @@ class Guard:
         Data is a path, `(x, y)`, a torch Dataset or a loader. `train` needs no labels.
         """
         checked = FitOptions.of(calibration=calibration, **options)
-        with torch.inference_mode(False), torch.no_grad():
-            return cls(fit(load_on(checked.device, model), train, checked))._warned()
+        with torch.inference_mode(False):
+            loaded = load_on(checked.device, model)
+        with working(loaded.device):
+            return cls(fit(loaded, train, checked))._warned()
 
     def calibrate(
         self,
@@ -113,7 +113,7 @@ class Guard:
             seed=seed,
         )
         stream = self._open(data, **reading)
-        with torch.inference_mode(False), torch.no_grad():
+        with working(self._model.device):
             return type(self)(recalibrate(self._state, stream, self._classes, checked))._warned()
 
     @classmethod
@@ -127,12 +127,25 @@ class Guard:
         device: str | None = None,
     ) -> Self:
         """Open a saved guard. Your own `transform` and `views` are needed again, as at fit time."""
-        with torch.inference_mode(False), torch.no_grad():
+        with working(torch.device("cpu")):
             return cls(_storage.load(path, model, device, transform, views))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, atomically. It holds none of the data and no code."""
         _storage.save(path, self._state)
+
+    def export(
+        self, path: str | os.PathLike[str], check: Any = None, **reading: Unpack[Reading]
+    ) -> Exported:
+        """Write model and guard as one ONNX file, once it has given the same results as Python.
+
+        `check` is real data to compare decisions on as well.
+        """
+        from layerproof.guard._export.export import export  # Slow to import.
+
+        judged = None if check is None else self._judged(self._open(check, **reading))
+        with working(self._model.device):
+            return export(self._state, self, path, judged)
 
     @property
     def summary(self) -> Summary:
@@ -156,15 +169,9 @@ class Guard:
         """What the guard does to images, unless the model brings a processor."""
         return self._record.form.images
 
-    def __call__(self, x: Any) -> Verdict:
-        """Judge one batch, given in the same form as the data at fit time."""
-        raw = self._raw(x)
-        if not (rows := count_rows(raw)):
-            return self._judge.nothing()
-        with self._without_gradients():
-            logits, features = self._observer.observe(*self._observer.feeder(raw))
-        # A copy made out here is an ordinary tensor, which the caller may change in place.
-        return self._judge(logits.clone(), features, rows)
+    if TYPE_CHECKING:
+
+        def __call__(self, x: Any) -> Verdict: ...
 
     def predict(self, x: Any, fallback: Callable[[Any], Any]) -> Tensor:
         """Each input's class: the model's where it is accepted, and else the fallback's.
@@ -247,7 +254,7 @@ class Guard:
                 other = self._open(given, **reading)
                 others[name or other.dataset.name] = self._unlabelled(other)[0]
         plan = Plan(parsed, others, self._examples(examples), evasions, seed)
-        with blaming(name := stream.dataset.name), torch.inference_mode(False), torch.no_grad():
+        with blaming(name := stream.dataset.name), working(self._model.device):
             return study(self._judged(stream), name, self._state, self._classes, plan)
 
     def _warned(self) -> Self:

@@ -1,5 +1,6 @@
 """From what a pass observed to a verdict. Calibration and use both go through here."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from layerproof.guard._checks import Check
 from layerproof.guard._probes import Probes
 from layerproof.guard._scorers import Scorer
 from layerproof.guard._verdict import Verdict
+from layerproof.models import tracing
 
 
 class Judge:
@@ -28,6 +30,7 @@ class Judge:
         self.vouched, self.layers = vouched, layers
         self.bar = bar
         """The threshold in log-odds, which tell apart scores that have saturated."""
+        self._unseen = not bool(vouched.all())
         self._device: torch.device | None = None
 
     @property
@@ -55,17 +58,23 @@ class Judge:
     def on(self, prediction: Tensor, logits: Tensor, features: Tensor) -> Verdict:
         """The verdict, were these the predictions."""
         if logits.device != self._device:
-            self._move(logits.device)
+            if tracing():  # Nothing made in a trace may outlive it.
+                return copy.copy(self).place(logits.device).on(prediction, logits, features)
+            self.place(logits.device)
         snapshots = self.probes.snapshots(features, logits)
         index, rows = prediction.unsqueeze(1), prediction.shape[0]
         odds = self.scorer.log_odds(snapshots, index)
-        odds = odds.nan_to_num(-math.inf, -math.inf, -math.inf)
-        accepted = odds >= self._bars.index_select(0, prediction)
+        if tracing():
+            odds = _finite_only(odds, features, snapshots)
+        else:
+            odds = odds.nan_to_num(-math.inf, -math.inf, -math.inf)
+        accepted = odds >= (self._bars.index_select(0, prediction) if self._unseen else self._bars)
         if logits.shape[0] != rows:  # The views have had their say.
             logits, features, snapshots = logits[:rows], features[:, :rows], snapshots[:, :rows]
-        levels = []
+        levels = {}
         for check in self.checks:
-            levels.append((check, level := check.level(features, snapshots, index)))
+            level = check.level(features, snapshots, index)
+            levels[check.reason] = level, check.limit
             accepted = accepted & (level < check.limit)
         fields = logits, prediction, self.scorer.score(odds), accepted, odds
         return Verdict(*fields, self.layers, snapshots, self.vouched, levels)
@@ -75,10 +84,11 @@ class Judge:
         empty = self.vouched.new_empty(0, dtype=torch.float32)
         snapshots = empty.view(len(self.layers), 0, len(self.vouched))
         fields = snapshots[-1], empty.long(), empty, empty.bool(), empty
-        levels = [(check, empty) for check in self.checks]
+        levels = {check.reason: (empty, check.limit) for check in self.checks}
         return Verdict(*fields, self.layers, snapshots, self.vouched, levels)
 
-    def _move(self, device: torch.device) -> None:
+    def place(self, device: torch.device) -> "Judge":
+        """Move to a device, as a call does by itself."""
         # Ordinary tensors, whatever mode the first caller is in: an attack may need gradients.
         with torch.inference_mode(False):
             self.probes, self.scorer = self.probes.to(device), self.scorer.to(device)
@@ -86,5 +96,23 @@ class Judge:
             self.vouched = self.vouched.to(device)
             # One comparison makes three checks: the bar is finite, and no odds reach infinity.
             bars = torch.full_like(self.vouched, self.bar, dtype=torch.float64)
-            self._bars = bars.masked_fill(~self.vouched, math.inf)
+            self._bars = (
+                bars.masked_fill(~self.vouched, math.inf) if self._unseen else bars[:1].clone()
+            )
         self._device = device
+        return self
+
+
+def _finite_only(odds: Tensor, features: Tensor, snapshots: Tensor) -> Tensor:
+    """Minus infinity where the odds are not finite, or would be NaN in torch.
+
+    Other runtimes may lose a NaN in a maximum or a ReLU, but never in a sum.
+    """
+
+    def total(values: Tensor) -> Tensor:
+        sums = values.sum((0, 2))
+        return sums if sums.shape == odds.shape else sums.view(-1, odds.shape[0]).sum(0)
+
+    finite = odds + total(features) if features.shape[0] else odds
+    # A logit may be infinite, as a masked class's is.
+    return torch.where(finite - finite + total(snapshots) <= math.inf, odds, -math.inf)

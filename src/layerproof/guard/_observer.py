@@ -74,5 +74,5 @@ class Observer:
         if self.revisit is not None:
             features = self.revisit(inputs, logits)
         else:
-            features = torch.stack(pooled) if pooled else logits.new_empty(0, len(logits), 0)
+            features = torch.stack(pooled) if pooled else logits.new_empty(0, rows, 0)
         return logits if taint is None else logits + taint.to(logits.device), features

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from layerproof.errors import ModelError
-from layerproof.models import Layer
+from layerproof.models import Layer, tracing
 
 MAX_WIDTH = 1024
 
@@ -44,11 +44,12 @@ class Pool(BaseModel, frozen=True):
                 f"had {expected} at first; name layers whose width does not vary"
             )
         x = activations if activations.dtype == torch.float32 else activations.float()
-        if x.ndim == 4 and x.stride(1) == 1:  # Channels last, where torch's own pooling is quick.
+        if self.grid and tracing():
+            x = _traced_cells(x, self.grid)
+        elif x.ndim == 4 and x.stride(1) == 1:  # Channels last, where torch's own pooling is quick.
             x = functional.adaptive_avg_pool2d(x, (self.grid[0], self.grid[1])).flatten(1)
         elif self.grid:
-            averaging = _averaging(x.shape[2:], self.grid, x.device)
-            x = x.reshape(-1, averaging.shape[0]).mm(averaging).view(x.shape[0], -1)
+            x = _cells(x, _cached_averaging(x.shape[2:], self.grid, x.device))
         else:
             x = _token_mean(x, mask) if x.ndim == 3 else x.clone()
         if spare := -x.shape[1] % width:
@@ -56,7 +57,25 @@ class Pool(BaseModel, frozen=True):
         return x if x.shape[1] == width else x.unflatten(1, (-1, width)).sum(1)
 
 
-@lru_cache(maxsize=64)
+def _cells(x: Tensor, averaging: Tensor) -> Tensor:
+    cells = x.reshape(-1, averaging.shape[0]).mm(averaging)
+    return cells.view(x.shape[0], x.shape[1] * averaging.shape[1])
+
+
+def _traced_cells(x: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """ONNX has no adaptive pooling, but pools evenly spaced windows without reordering a layer."""
+    windows = [_window(size, cells) for size, cells in zip(x.shape[2:], grid, strict=True)]
+    if x.ndim == 4 and (down := windows[0]) and (across := windows[1]):
+        return functional.avg_pool2d(x, (down[0], across[0]), (down[1], across[1])).flatten(1)
+    return _cells(x, _averaging(x.shape[2:], grid, x.device))
+
+
+def _window(size: int, cells: int) -> tuple[int, int] | None:
+    """The length and stride of adaptive pooling's windows, if those do not vary."""
+    stride, spare = size // cells, size % cells
+    return (stride + spare, stride) if spare <= 1 <= stride else None
+
+
 def _averaging(positions: tuple[int, ...], grid: tuple[int, ...], device: torch.device) -> Tensor:
     """Adaptive average pooling as a matrix (positions, cells), which multiplies much faster."""
     axes = []
@@ -65,6 +84,9 @@ def _averaging(positions: tuple[int, ...], grid: tuple[int, ...], device: torch.
         inside = (place >= cell * size // cells) & (place * cells < (cell + 1) * size)
         axes.append(inside.float() / inside.sum(0))
     return reduce(torch.kron, axes).to(device)
+
+
+_cached_averaging = lru_cache(maxsize=64)(_averaging)
 
 
 def _token_mean(x: Tensor, mask: Tensor | None) -> Tensor:

@@ -1,5 +1,6 @@
 """The base of everything that fitting learns."""
 
+import copy
 from typing import Self
 
 import torch
@@ -22,4 +23,10 @@ class Fitted:
     def to(self, device: torch.device) -> Self:
         if all(tensor.device == device for tensor in self._tensors.values()):
             return self
-        return type(self)(**{name: tensor.to(device) for name, tensor in self._tensors.items()})
+        # A copy, since a constructor may read values, which would wait for the device.
+        moved = copy.copy(self)
+        vars(moved).update(
+            {n: t.to(device) for n, t in vars(self).items() if isinstance(t, Tensor)}
+        )
+        moved._tensors = {name: getattr(moved, name) for name in self._tensors}
+        return moved

@@ -1,14 +1,15 @@
 """The guard's answer for a batch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from layerproof.data import Batch
-from layerproof.guard._checks import Check
 from layerproof.guard._scorers import margins
 
 LOW_SCORE, UNSEEN_CLASS, NOT_FINITE = "low score", "unseen class", "not finite"
@@ -41,12 +42,13 @@ class Verdict:
     """The names of the snapshots. The last is "output"."""
     _snapshots: Tensor = field(repr=False)
     _vouched: Tensor = field(repr=False)
-    _levels: Sequence[tuple[Check, Tensor]] = field(repr=False)
+    _levels: dict[str, tuple[Tensor, Tensor]] = field(repr=False)
+    """For each check, by its reason: the levels and the limit."""
 
     @property
     def alarms(self) -> dict[str, Tensor]:
         """For each check, by its reason: each input's level less the limit. Below 0 passes."""
-        return {check.reason: level - check.limit for check, level in self._levels}
+        return {reason: level - limit for reason, (level, limit) in self._levels.items()}
 
     @property
     def vouched(self) -> Tensor:
@@ -91,3 +93,33 @@ class Verdict:
             if reason == NOT_FINITE:
                 prediction = score = None
             yield Scored(name, prediction, score, not reason, reason)
+
+
+_TENSORS = (
+    "logits", "prediction", "score", "accepted", "log_odds", "_snapshots", "_vouched", "_levels",
+)  # fmt: skip
+
+
+def _flatten(verdict: Verdict) -> tuple[list[Any], tuple[str, ...]]:
+    return [getattr(verdict, name) for name in _TENSORS], verdict.layers
+
+
+def _flatten_with_keys(verdict: Verdict) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:
+    parts, layers = _flatten(verdict)
+    return list(zip(map(pytree.GetAttrKey, _TENSORS), parts, strict=True)), layers
+
+
+def _unflatten(parts: Iterable[Any], layers: tuple[str, ...]) -> Verdict:
+    return Verdict(**dict(zip(_TENSORS, parts, strict=True)), layers=layers)
+
+
+# So that a program from torch.export can return one.
+pytree.register_pytree_node(
+    Verdict,
+    _flatten,
+    _unflatten,
+    serialized_type_name="layerproof.Verdict",
+    to_dumpable_context=list,
+    from_dumpable_context=tuple,
+    flatten_with_keys_fn=_flatten_with_keys,
+)

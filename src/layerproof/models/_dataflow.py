@@ -22,11 +22,12 @@ TRANSPOSE = {"transpose", "permute", "movedim", "moveaxis", "swapaxes", "swapdim
 CARRY = {
     "cast", "clone", "contiguous", "cpu", "detach", "double", "dropout", "flatten", "float",
     "identity", "reshape", "squeeze", "to", "unsqueeze", "view",
+    "quantizelinear", "dequantizelinear",
 }  # fmt: skip
 """These keep each input's values, and their order."""
 SELECT = {"gather", "getitem", "select", "slice"}
-SIGMOID = {"sigmoid", "special_expit", "log_sigmoid"}
-SOFTMAX = {"softmax", "special_softmax"}
+SIGMOID = {"sigmoid", "special_expit", "log_sigmoid", "qlinearsigmoid"}
+SOFTMAX = {"softmax", "special_softmax", "qlinearsoftmax"}
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,11 @@ from layerproof.data import (
 from layerproof.errors import DataError, LayerproofError, describe
 from layerproof.models._layers import Structure
 from layerproof.models._model import Model
+from layerproof.models._tracing import tracing
 
-CPU = torch.device("cpu")
 LAYOUTS = ("channels_first", "channels_last", "plane", "flat")
+SLACK, MAX_OUTSIDE = 0.5, 0.1
+"""Images with more than this share of values this far outside [0, 1] are in other units."""
 NOT_IMAGES = "--resize, --crop, --mean and --std apply to images; these are none"
 
 
@@ -50,9 +52,13 @@ class Feeder:
     """Applies an `InputForm`, and the user's transform if there is one."""
 
     def __init__(self, model: Model, form: InputForm, transform: Callable[..., Any] | None) -> None:
-        self.form, self._model, self._transform = form, model, transform
+        self.form, self._model, self.transform = form, model, transform
         self.transforms = transform is not None
         self._alters = form.images is not None and _alters(form.images)
+        shaped = form.images and (form.images.resize or form.images.crop)
+        self.uses_pillow = bool(shaped or form.transform_each or model.processor)
+        """On 8-bit images."""
+        self._scales = form.unit_range and model.processor is None
 
     @classmethod
     def find(
@@ -88,24 +94,31 @@ class Feeder:
 
         Zeroing them keeps such a row from spoiling its neighbours, or an embedding's index.
         """
-        inputs, taint = _cleaned(self._prepare(raw))
+        inputs, taint = _cleaned(self.prepare(raw))
         if isinstance(inputs, Tensor):
             if self.form.integers:
                 inputs = self._integers(inputs) if inputs.is_floating_point() else inputs.long()
             elif not inputs.is_floating_point():
                 inputs = inputs.float()
-            if self.form.interleaved and inputs.ndim == 4 and self._model.device == CPU:
+            if self.form.interleaved and inputs.ndim == 4 and self._model.on_cpu:
                 inputs = inputs.contiguous(memory_format=torch.channels_last)
         return inputs, taint
 
     def check_scale(self, raw: Raw) -> None:
         """Refuse float images that are plainly not in the [0, 1] that fitting saw."""
-        ours = self.form.unit_range and self._model.processor is None
-        if ours and _float_images(raw) and _share_outside_unit(raw, 0.5) > 0.1:
+        if self._scales and _float_images(raw) and _share_outside_unit(raw, SLACK) > MAX_OUTSIDE:
             raise DataError(
                 "these float images are far outside [0, 1], unlike those at fit time; pass them "
                 "as uint8 or in [0, 1], before any normalisation that is stored or in the model"
             )
+
+    def _in_scale(self, images: Tensor) -> Tensor:
+        """A graph cannot refuse its batch, so there each image in other units becomes NaN."""
+        if not (self._scales and tracing()):
+            self.check_scale(images)
+            return images
+        share = _outside_unit(images, SLACK).float().mean(tuple(range(1, images.ndim)), True)
+        return images + torch.where(share > MAX_OUTSIDE, math.nan, 0.0)
 
     def _integers(self, inputs: Tensor) -> Tensor:
         if self.form.images:
@@ -114,9 +127,10 @@ class Feeder:
             raise DataError("the model takes integers, but these inputs have fractions")
         return inputs.long()
 
-    def _prepare(self, raw: Raw) -> Inputs:
+    def prepare(self, raw: Raw) -> Inputs:
+        """The rows as tensors, after all preprocessing."""
         form, processor = self.form, self._model.processor
-        transform = self._transform
+        transform = self.transform
         if transform and form.transform_each:
             raw = _stacked([_call(transform, image) for image in to_pil(raw)])
             transform = None
@@ -132,8 +146,7 @@ class Feeder:
                 )
         elif form.images and _float_images(raw):
             if self._alters or raw.shape[1:] != form.shape:
-                self.check_scale(raw)
-                raw = prepare_images(raw, form.images)
+                raw = prepare_images(self._in_scale(raw), form.images)
         elif self._alters:
             raise DataError(NOT_IMAGES)
         if transform:
@@ -200,8 +213,11 @@ def _float_images(raw: Raw) -> TypeGuard[Tensor]:
 
 
 def _share_outside_unit(images: Tensor, slack: float) -> float:
-    outside = ((images - 0.5).abs() > 0.5 + slack + 1e-6) & images.isfinite()
-    return float(outside.float().mean())
+    return float((_outside_unit(images, slack) & images.isfinite()).float().mean())
+
+
+def _outside_unit(images: Tensor, slack: float) -> Tensor:
+    return (images - 0.5).abs() > 0.5 + slack + 1e-6
 
 
 def _call(transform: Callable[..., Any], argument: Any) -> Any:
@@ -218,10 +234,11 @@ def _stacked(results: list[Any]) -> Raw:
 
 def _cleaned_floats(x: Tensor) -> tuple[Tensor, Tensor | None]:
     # On a GPU, waiting for this answer would cost more than the work that it saves.
-    if x.is_cpu and x.dtype == torch.float32 and math.isfinite(x.sum().item()):
+    if not tracing() and x.is_cpu and x.dtype == torch.float32 and math.isfinite(x.sum().item()):
         return x, None
-    taint = x.flatten(1).sum(1, keepdim=True, dtype=torch.float32).mul_(0)
-    return x.nan_to_num(0, 0, 0), taint
+    total = x.flatten(1).sum(1, keepdim=True, dtype=torch.float32)
+    # A compiler may take a product with 0 for 0, but leaves this difference alone.
+    return torch.where(x.abs() < math.inf, x, 0), total - total
 
 
 def _cleaned(inputs: Inputs) -> tuple[Inputs, Tensor | None]:
@@ -236,7 +253,7 @@ def _cleaned(inputs: Inputs) -> tuple[Inputs, Tensor | None]:
     for name, value in parts.items():
         # An additive attention mask holds infinities by design.
         if value.is_floating_point() and "mask" not in str(name):
-            clean, taint = _cleaned_floats(value.reshape(len(value), -1))
+            clean, taint = _cleaned_floats(value.reshape(value.shape[0], -1))
             parts[name] = clean.view(value.shape)
             taints += [] if taint is None else [taint]
     total = torch.stack(taints).sum(0) if taints else None

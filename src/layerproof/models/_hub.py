@@ -35,6 +35,9 @@ class HubModel(TorchModel):
     def examples(self) -> list[Raw]:
         return [["An example."] * 2 if self.takes_text else [Image.new("RGB", (256, 256))] * 2]
 
+    def input_names(self, count: int) -> list[str]:
+        return [str(self.module.main_input_name)] if count == 1 else super().input_names(count)
+
     def _process(self, raw: Raw) -> Inputs:
         if self._processor is None:
             self._processor = self._load_processor()

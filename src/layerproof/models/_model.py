@@ -40,6 +40,28 @@ class Model(ABC):
     def device(self) -> torch.device:
         return torch.device("cpu")
 
+    @property
+    def on_cpu(self) -> bool:
+        return True
+
+    @property
+    def dtypes(self) -> list[torch.dtype]:
+        """The precisions of its weights, which a cast would change."""
+        return [torch.float32]
+
+    @property
+    def size(self) -> int:
+        """Of its weights, in bytes."""
+        return 0
+
+    def input_names(self, count: int) -> list[str]:
+        """For so many inputs, given by position."""
+        return ["input"] if count == 1 else [f"input_{at}" for at in range(count)]
+
+    def move(self, device: torch.device) -> None:
+        """Put the weights on another device."""
+        raise ModelError(f"{self.name} runs on the CPU only; export the guard, to run it elsewhere")
+
     @abstractmethod
     def fingerprint(self) -> str:
         """A digest of the weights and their precision."""

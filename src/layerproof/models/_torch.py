@@ -15,14 +15,15 @@ from layerproof.errors import LayerproofError, ModelError, describe
 from layerproof.models._borrow import Borrowed, Hook
 from layerproof.models._dataflow import Dataflow
 from layerproof.models._layers import Layer
-from layerproof.models._model import Chooser, Model, Reducer, Tapped, arrange, describe_inputs
-from layerproof.models._tensors import class_scores, main_part, padded
+from layerproof.models._model import Chooser, Model, Reducer, Tapped, describe_inputs
+from layerproof.models._tap import Tap
+from layerproof.models._tensors import class_scores
 from layerproof.models._torch_call import Signature
 from layerproof.models._torch_trace import Tracer, parse_layer_name
-from layerproof.models._weights import Watch, fingerprint, named_weights
+from layerproof.models._tracing import full_precision, tracing
+from layerproof.models._twin import Twin
+from layerproof.models._weights import Watch, fingerprint, moved, named_weights
 
-SMALL = 2**16
-"""Activations."""
 DEEP_CNN = 8
 """Convolutions."""
 
@@ -62,9 +63,23 @@ class TorchModel(Model):
     def device(self) -> torch.device:
         return self._sample.device
 
+    @property
+    def on_cpu(self) -> bool:
+        return self._sample.is_cpu
+
+    @property
+    def dtypes(self) -> list[torch.dtype]:
+        found = {tensor.dtype for _, tensor in named_weights(self.module)}
+        return [dtype for dtype in found if dtype.is_floating_point] or [torch.float32]
+
+    @property
+    def size(self) -> int:
+        return sum(t.numel() * t.element_size() for _, t in named_weights(self.module))
+
     def move(self, device: torch.device) -> None:
-        """For a module that we built ourselves, before anything has run it."""
-        self._sample = _first_weight(self.module.to(device))
+        self._sample = _first_weight(self.module.to(device)).to(device)
+        if device.type != "meta":  # Where there are no values to check.
+            moved(self.module)
 
     def fingerprint(self) -> str:
         return fingerprint(self.module)
@@ -118,13 +133,22 @@ class TorchModel(Model):
                 raise ModelError(f"{self.name} has no module {path!r}")
             plan.append((self._named[path], before, (layer, reducer, call)))
         masked = any(layer.tokens for layer in layers)
-        check_weights = Watch(self.module, self.name, self._sample).check
+        watch = Watch(self.module, self.name, self._sample)
+        twin = Twin(self.module, [(part, before) for part, before, _ in plan], watch)
+
+        def traced(inputs: Inputs, mask: Tensor | None) -> tuple[Tensor, list[Tensor]]:
+            taps = [Tap(*tap, before, mask, None) for _, before, tap in plan]
+            scores = class_scores(twin(taps, *self._signature.bind(inputs)))
+            return twin.checked(scores), [tap.result() for tap in taps]
 
         def run(inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
-            check_weights()
             inputs = self._place(inputs)
             mask = self._signature.mask(inputs) if masked else None
-            hooks = [(part, before, _Tap(*tap, before, mask)) for part, before, tap in plan]
+            if tracing():
+                return traced(inputs, mask)
+            watch.check()
+            thread = threading.get_ident()
+            hooks = [(part, before, Tap(*tap, before, mask, thread)) for part, before, tap in plan]
             return self._forward(inputs, hooks, gradients), [tap.result() for _, _, tap in hooks]
 
         return run
@@ -169,7 +193,9 @@ class TorchModel(Model):
             ) from error
 
     def _under_autocast(self) -> bool:
-        return torch.is_autocast_enabled("cpu" if self._sample.is_cpu else self._sample.device.type)
+        if self._sample.is_cpu or self._sample.is_meta:
+            return torch.is_autocast_enabled("cpu")
+        return torch.is_autocast_enabled(self._sample.device.type)
 
     def _plainly(self, gradients: bool) -> ExitStack:
         stack = ExitStack()
@@ -178,7 +204,7 @@ class TorchModel(Model):
         if self._sample.is_cuda:  # Convolutions there use TF32 unless told otherwise.
             stack.enter_context(exact_float32())
         if self._under_autocast():
-            stack.enter_context(torch.autocast(self._sample.device.type, enabled=False))
+            stack.enter_context(full_precision(self.device))
         if self._compiled:
             stack.enter_context(_eager_lock)  # The stance is global.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -204,43 +230,3 @@ def _is_compiled(module: nn.Module) -> bool:
     """By `torch.compile(module)`, `module.compile()` or `torch.compile(module.forward)`."""
     wrapped = hasattr(module, "_orig_mod") or module._compiled_call_impl is not None
     return wrapped or hasattr(module.forward, "_torchdynamo_orig_callable")
-
-
-class _Tap:
-    """The hook that reads one layer, in one pass of one thread."""
-
-    __slots__ = ("_before", "_calls", "_layer", "_mask", "_reading", "_reducer", "_thread")
-
-    def __init__(
-        self, layer: Layer, reducer: Reducer, call: int, before: bool, mask: Tensor | None
-    ) -> None:
-        self._layer, self._reducer, self._before, self._mask = layer, reducer, before, mask
-        self._calls, self._thread = call, threading.get_ident()
-        self._reading: Tensor | tuple[Tensor, Tensor | None] | None = None
-
-    def __call__(self, module: nn.Module, *given: Any) -> None:
-        if threading.get_ident() != self._thread:
-            return
-        self._calls -= 1
-        if self._calls:
-            return
-        activations, mask = given if self._before else given[-1], None
-        if not isinstance(activations, Tensor) or activations.is_nested:
-            if (part := main_part(activations)) is None:
-                return
-            activations, mask = padded(part)
-        activations = arrange(activations, self._layer)
-        if mask is None and self._layer.tokens:
-            hidden = given[1].get("src_key_padding_mask")
-            mask = self._mask if hidden is None else hidden == 0
-        # Small reductions cost less one after another than each with the caches cold.
-        waits = self._layer.lasting and activations.numel() <= SMALL
-        self._reading = (activations, mask) if waits else self._reducer(activations, mask)
-
-    def result(self) -> Tensor:
-        if self._reading is None:
-            raise ModelError(
-                f"the layer {self._layer.name!r} did not run, or ran inside compiled code; "
-                "pass the uncompiled model, or name layers that run for every input"
-            )
-        return self._reducer(*self._reading) if isinstance(self._reading, tuple) else self._reading

@@ -74,6 +74,11 @@ class Watch:
         self._state = (sum(map(_version, self._tensors)), self._sample.dtype)
 
 
+def moved(module: nn.Module) -> None:
+    """A move to another device replaces the buffers, so each watch must find them again."""
+    _suspect([module])
+
+
 def _suspect(parts: list[object]) -> None:
     with _lock:
         watches = list(_watches)

@@ -9,6 +9,7 @@ from torch import Tensor
 from layerproof.guard._probes import Probes
 from layerproof.guard._recording import Recording
 from layerproof.guard._tensors import Fitted
+from layerproof.models import tracing
 
 if TYPE_CHECKING:
     from layerproof.guard._options import FitOptions
@@ -56,7 +57,9 @@ class Scorer(Fitted):
 def log_odds(logits: Tensor, prediction: Tensor) -> Tensor:
     """log(p / (1 - p)) for the predicted class's softmax value p, which never saturates."""
     own, rivals = _split(logits, prediction)
-    # Less logsumexp(rivals), in a third of the operations that torch's own takes.
+    if tracing():
+        return own - rivals.logsumexp(-1)
+    # The same, in a third of the operations that torch's own takes.
     return own - rivals.amax(-1) + rivals.log_softmax(-1).amax(-1)
 
 
@@ -67,5 +70,5 @@ def margins(logits: Tensor, prediction: Tensor) -> Tensor:
 
 
 def _split(logits: Tensor, prediction: Tensor) -> tuple[Tensor, Tensor]:
-    index = prediction if logits.ndim == 2 else prediction.expand(len(logits), -1, 1)
+    index = prediction if logits.ndim == 2 else prediction.expand(logits.shape[0], -1, 1)
     return logits.gather(-1, index).squeeze(-1), logits.scatter(-1, index, -math.inf)
