@@ -3,6 +3,7 @@
 import codecs
 import csv
 import hashlib
+import io
 import os
 import re
 import secrets
@@ -25,16 +26,22 @@ FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only once the block has ended without an error."""
+def atomic_write(path: str | os.PathLike[str], *, alone: bool = False) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only once the block has ended without an error.
+
+    A writer that is sure to be `alone` also clears away what such a writer left when it was killed.
+    """
     try:
         if Path(path).is_char_device() or Path(path).is_fifo():
             with Path(path).open("wb") as stream:
                 yield stream
             return
         target = Path(path).resolve()
-        partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+        token = hashlib.sha256(bytes(target)).hexdigest()[:16] if alone else secrets.token_hex(8)
+        partial = target.with_name(f".{token}.partial")
         try:
+            if alone:
+                partial.unlink(missing_ok=True)
             with partial.open("xb") as file:
                 if target.is_file():
                     shutil.copymode(target, partial)
@@ -53,9 +60,18 @@ def csv_rows(path: str | os.PathLike[str]) -> Iterator[Callable[[Iterable[object
     """A function that writes one row of a CSV file, in which text stays text in a spreadsheet."""
     with atomic_write(path) as file:
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-        yield lambda row: writer.writerow(
-            [f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row]
-        )
+        yield lambda row: writer.writerow(_inert(row))
+
+
+def csv_text(rows: Iterable[Iterable[object]], ending: str = "\r\n") -> str:
+    """The lines that `csv_rows` would write."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator=ending).writerows(map(_inert, rows))
+    return text.getvalue()
+
+
+def _inert(row: Iterable[object]) -> list[object]:
+    return [f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row]
 
 
 def save_tensors(
@@ -105,6 +121,12 @@ def load_tensors(
         return schema.model_validate_json(text), tensors
     except (ValidationError, TypeError) as error:
         raise StoreError(f"{path}: damaged, since it does not describe a {kind}") from error
+
+
+def checksum_of(path: str | os.PathLike[str]) -> str:
+    """Of a file that `save_tensors` wrote. Unlike its bytes, this depends only on what it holds."""
+    with safetensors.safe_open(path, "pt") as file:
+        return str(file.metadata()["checksum"])
 
 
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -17,6 +17,7 @@ from layerproof.cli._guard_arguments import (
 )
 from layerproof.cli._show import show_fit
 from layerproof.cli._terminal import say, working
+from layerproof.cli._workers_arguments import Ray, Workers
 
 if TYPE_CHECKING:
     from layerproof.guard import Guard
@@ -73,6 +74,8 @@ def fit(
     ] = False,
     allow_repeats: AllowRepeats = False,
     weights: arguments.Weights = None,
+    workers: Workers = None,
+    ray: Ray = None,
     seed: Seed = 0,
     report: arguments.Report = None,
     as_json: arguments.Json = False,
@@ -109,6 +112,8 @@ def fit(
             allow_repeats=allow_repeats,
             preprocessing=Preprocessing(**given.images()),
             transform=given.transform,
+            workers=workers,
+            ray=ray,
             seed=seed,
             **reading,
         )

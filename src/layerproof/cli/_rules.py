@@ -26,6 +26,7 @@ from layerproof.cli._rules_arguments import (
 )
 from layerproof.cli._rules_show import report_rules, show_rules
 from layerproof.cli._terminal import say, working
+from layerproof.cli._workers_arguments import Ray
 
 app = Typer(no_args_is_help=True, help="Infer the rules that a network follows, and prove them.")
 
@@ -81,6 +82,7 @@ def infer(
     std: arguments.Std = None,
     transform: arguments.Transform = None,
     workers: Workers = None,
+    ray: Ray = None,
     seed: Seed = 0,
     full: Full = False,
     report: arguments.Report = None,
@@ -113,6 +115,7 @@ def infer(
                 preprocessing=lp.Preprocessing(**arguments.image_options(resize, crop, mean, std)),
                 transform=transform,
                 workers=workers,
+                ray=ray,
                 seed=seed,
                 progress=progress,
             )
@@ -215,6 +218,7 @@ def prove(
     weights: arguments.Weights = None,
     transform: arguments.Transform = None,
     workers: Workers = None,
+    ray: Ray = None,
     full: Full = False,
     report: arguments.Report = None,
     as_json: arguments.Json = False,
@@ -224,7 +228,7 @@ def prove(
     arguments.check_outputs([report], rules)  # Only -o may replace the rules.
     with working() as progress:
         stored = load(rules, model, weights, transform)
-        checked = stored.prove(timeout, workers, progress)
+        checked = stored.prove(timeout, workers, progress, ray=ray)
     if output is not None:
         checked.save(output)
     show_rules(checked, full, as_json, output)

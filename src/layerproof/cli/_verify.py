@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +15,7 @@ from typer.core import TyperCommand
 
 from layerproof.cli import _arguments as arguments
 from layerproof.cli._terminal import plain, say
+from layerproof.cli._workers_arguments import Ray
 from layerproof.errors import LayerproofError, describe
 
 if TYPE_CHECKING:
@@ -67,11 +69,18 @@ def verify(
     workers: Annotated[
         int | None, Option(min=1, metavar="N", help="Processes for --instances; one for each core.")
     ] = None,
+    ray: Ray = None,
     strategy: Annotated[
         str, Option(metavar="NAME", help="What to split: auto, inputs or neurons.")
     ] = "auto",
     attack: Annotated[bool, Option(help="Look for a witness by gradient steps first.")] = True,
-    device: Annotated[str, Option(metavar="NAME", help="cpu or cuda.")] = "cpu",
+    device: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="cpu, cuda or cuda:N. By default CUDA, for networks large enough to gain from it.",
+        ),
+    ] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="For the attack.")] = 0,
     as_json: arguments.Json = False,
 ) -> None:
@@ -80,19 +89,16 @@ def verify(
         raise LayerproofError("give one of QUERY, --around and --instances")
     if around is None:
         _refuse("goes with --around", epsilon=epsilon, clip=clip, label=label)
-    settings: dict[str, Any] = {
-        "seed": seed,
-        "attack": attack,
-        "strategy": strategy,
-        "device": device,
-    }
+    settings: dict[str, Any] = {"seed": seed, "attack": attack, "strategy": strategy}
+    if device is not None:
+        settings["device"] = device
     if instances is not None:
         _refuse("does not go with --instances", network=networks, schema=schema, argmin=argmin)
         if output is None:
             raise LayerproofError("--instances needs -o, the file for the results")
-        _run_instances(instances, output, timeout, workers, settings, as_json)
+        _run_instances(instances, output, timeout, workers, ray, settings, as_json)
         return
-    _refuse("goes with --instances", output=output, workers=workers)
+    _refuse("goes with --instances", output=output, workers=workers, ray=ray)
     if len(networks or ()) != 1 or not networks:
         raise LayerproofError("give --network once; a query is about one network")
     import layerproof as lp
@@ -184,6 +190,7 @@ def _run_instances(
     output: Path,
     timeout: float | None,
     workers: int | None,
+    ray: str | None,
     settings: dict[str, Any],
     as_json: bool,
 ) -> None:
@@ -194,7 +201,10 @@ def _run_instances(
         line = f"[{done}/{total}] {row.onnx} {row.vnnlib}: {row.verdict} in {row.seconds:.2f} s"
         print(plain(line + (f" ({row.reason})" if row.reason else "")), file=sys.stderr)
 
-    outcomes = verify_instances(instances, output, timeout, workers, progress, **settings)
+    with redirect_stdout(sys.stderr):  # Ray reports the death of a worker there.
+        outcomes = verify_instances(
+            instances, output, timeout, workers, progress, ray=ray, **settings
+        )
     counts = Counter(outcome.verdict for outcome in outcomes)
     if as_json:
         print(json.dumps({"verdicts": counts, "rows": list(map(asdict, outcomes))}, indent=2))

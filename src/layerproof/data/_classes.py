@@ -101,15 +101,20 @@ class Classes:
 
     def _order(self, names: tuple[str, ...]) -> list[int]:
         """The class of each of a file's own names; empty unless the model knows them all."""
-        if id(names) not in self._orders:  # By identity: hashing 1,000 names a row would be slow.
-            matches = [self._matches(name) for name in names]
-            known = all(len(match) == 1 for match in matches)
-            self._orders[id(names)] = names, [match[0] for match in matches if known]
-        return self._orders[id(names)][1]
+        # By identity: hashing 1,000 names a row would be slow. Each job of a worker brings a copy.
+        for seen, order in self._orders:
+            if seen is names:
+                return order
+        matches = [self._matches(name) for name in names]
+        known = all(len(match) == 1 for match in matches)
+        order = [match[0] for match in matches if known]
+        self._orders[:] = [(names, order), *self._orders[:1]]
+        return order
 
     @cached_property
-    def _orders(self) -> dict[int, tuple[tuple[str, ...], list[int]]]:
-        return {}
+    def _orders(self) -> list[tuple[tuple[str, ...], list[int]]]:
+        """Those of the last two lists of names."""
+        return []
 
     @cached_property
     def _numbered(self) -> bool:

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from pydantic import BaseModel
 
+from layerproof.data._decode import Source, decode_rows
 from layerproof.data._labels import Label, spelled_integer
 from layerproof.data._raw import Raw, count_rows
 from layerproof.errors import DataError, describe
@@ -24,6 +26,28 @@ class Batch:
     """One for every row, None for an empty cell. None as a whole if the data has no labels."""
     faults: dict[int, str]
     """Why a row is unreadable, by its position in this batch."""
+
+    def batches(self) -> Iterator["Batch"]:
+        yield self
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Consecutive image files, which can be passed on or skipped at little cost."""
+
+    sources: list[Source]
+    labels: list[Label] | None
+    ids: list[str]
+    """A reader leaves this empty for rows that are to be numbered."""
+
+    def batches(self) -> Iterator[Batch]:
+        end = 0
+        for images, faults in decode_rows(self.sources):
+            rows = slice(end, end := end + len(images) + len(faults))
+            yield Batch(images, self.ids[rows], self.labels and self.labels[rows], faults)
+
+
+Part: TypeAlias = Batch | Encoded
 
 
 @dataclass(frozen=True)
@@ -58,17 +82,28 @@ class Dataset(ABC):
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Every row once, in input order, at most `size` at a time. A loader keeps its own size."""
+        for part in self.parts(size):
+            yield from part.batches()
+
+    def parts(self, size: int) -> Iterator[Part]:
+        """The same rows, with image files not yet decoded."""
         start = 0
         with reading(self.name):
             if size < 1:
                 raise DataError(f"the batch size must be at least 1, not {size}")
             for rows in self._read(size):
-                count = count_rows(rows.inputs) + len(rows.faults)
+                if isinstance(rows, Encoded):
+                    count = len(rows.sources)
+                else:
+                    count = count_rows(rows.inputs) + len(rows.faults)
                 if rows.labels is not None:
                     check_lengths(count, len(rows.labels))
                 if count:
                     ids = rows.ids or [str(row) for row in range(start, start + count)]
-                    yield Batch(rows.inputs, ids, rows.labels, rows.faults)
+                    if isinstance(rows, Encoded):
+                        yield replace(rows, ids=ids)
+                    else:
+                        yield Batch(rows.inputs, ids, rows.labels, rows.faults)
                     start += count
             if start == 0:
                 raise DataError("there are no rows")
@@ -80,7 +115,7 @@ class Dataset(ABC):
         return names if None in map(spelled_integer, names) else set()
 
     @abstractmethod
-    def _read(self, size: int) -> Iterator[Rows]: ...
+    def _read(self, size: int) -> Iterator[Rows | Encoded]: ...
 
     def _labels(self) -> Iterable[Label]:
         return ()

@@ -4,13 +4,15 @@ import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from layerproof.data._dataset import Rows
-from layerproof.data._labels import Label
 from layerproof.errors import DataError, describe
+
+Source: TypeAlias = str | bytes | OSError | None
+"""A path, a file's contents, or why those could not be read."""
 
 # Pillow hands some other formats, such as EPS, to external programs.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -22,24 +24,19 @@ PNG_HEAD = struct.Struct(">16sII5sII4s")
 PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}
 
 
-def decode_rows(
-    sources: Iterable[str | bytes | None], labels: list[Label] | None, ids: list[str] | None
-) -> Iterator[Rows]:
-    """Decode a batch of paths or file contents, in parts if it is too large to hold at once."""
+def decode_rows(sources: Iterable[Source]) -> Iterator[tuple[list[Image.Image], dict[int, str]]]:
+    """A batch's images and faults, in parts if it is too large to hold at once."""
     images: list[Image.Image] = []
     faults: dict[int, str] = {}
     start = pixels = 0
-
-    def part() -> Rows:
-        rows = slice(start, start + len(images) + len(faults))
-        return Rows(images, labels and labels[rows], ids and ids[rows], faults)
-
     for row, source in enumerate(sources):
         if pixels > BATCH_PIXELS:
-            yield part()
+            yield images, faults
             images, faults, start, pixels = [], {}, row, 0
         try:
-            image = _decode(_read(source) if isinstance(source, str) else source)
+            if isinstance(content := fetched(source), OSError):
+                raise content
+            image = _decode(content)
         except DataError as error:
             faults[row - start] = f"unreadable image ({error})"
         except Exception as error:  # Pillow's decoders raise many kinds.
@@ -47,7 +44,7 @@ def decode_rows(
         else:
             images.append(image)
             pixels += image.width * image.height
-    yield part()
+    yield images, faults
 
 
 def eight_bit(image: Image.Image) -> Image.Image:
@@ -63,9 +60,14 @@ def eight_bit(image: Image.Image) -> Image.Image:
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 
-def _read(path: str) -> bytes:
-    with io.FileIO(path) as file:
-        return file.readall()
+def fetched(source: Source) -> bytes | OSError | None:
+    if not isinstance(source, str):
+        return source
+    try:
+        with io.FileIO(source) as file:
+            return file.readall()
+    except OSError as error:
+        return error
 
 
 def _decode(data: bytes | None) -> Image.Image:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from layerproof.data._dataset import Dataset, Rows
-from layerproof.data._decode import decode_rows
+from layerproof.data._dataset import Dataset, Encoded
+from layerproof.data._decode import Source
 from layerproof.data._labels import Label
 from layerproof.errors import DataError
 
@@ -28,17 +28,21 @@ class ImageFolder(Dataset):
             raise DataError("there are no image files in this folder")
         self._labelled = self.rows > len(loose)
 
-    def _read(self, size: int) -> Iterator[Rows]:
+    def _read(self, size: int) -> Iterator[Encoded]:
         paths = _walk(self._root, ordered=True)
         while chunk := list(islice(paths, size)):
             labels: list[Label] = [path.split("/")[0] if "/" in path else None for path in chunk]
             # A name that is not valid text could not be written to a file of results.
             ids = [os.fsencode(path).decode(errors="backslashreplace") for path in chunk]
-            sources = (f"{self._root}/{path}" for path in chunk)
-            yield from decode_rows(sources, labels if self._labelled else None, ids)
+            sources: list[Source] = [f"{self._root}/{path}" for path in chunk]
+            yield Encoded(sources, labels if self._labelled else None, ids)
 
     def _labels(self) -> Iterable[Label]:
         return self._classes if self._labelled else ()
+
+
+def image_files(root: Path) -> Iterator[Path]:
+    return (root / path for path in _walk(root, ordered=True))
 
 
 def _walk(folder: Path, *, ordered: bool, above: tuple[Path, ...] = ()) -> Iterator[str]:

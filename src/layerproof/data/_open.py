@@ -1,12 +1,13 @@
 """Choose the reader for a path or an object."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from layerproof.data._arrays import ArrayFile
 from layerproof.data._dataset import Columns, Dataset, reading
-from layerproof.data._folder import ImageFolder
+from layerproof.data._folder import ImageFolder, image_files
 from layerproof.data._frames import from_frame
 from layerproof.data._labels import as_labels
 from layerproof.data._memory import from_memory
@@ -39,13 +40,26 @@ def open_data(
         return dataset
 
 
-def _from_path(name: str, columns: Columns, stored: bool) -> Dataset:
+def files_of(name: str) -> Iterator[Path]:
+    """The files that hold the data at this path."""
+    with reading(name):
+        path, _ = _located(name)
+        yield from image_files(path) if path.is_dir() else [path]
+
+
+def _located(name: str) -> tuple[Path, str | None]:
+    """The file or folder, and an archive's split."""
     path, split = Path(name).expanduser(), None
     if not path.exists() and name.rpartition(":")[0].lower().endswith(".npz"):
         archive, _, split = str(path).rpartition(":")
         path = Path(archive)
     if not name or not path.exists():
         raise DataError("no such file or folder")
+    return path, split
+
+
+def _from_path(name: str, columns: Columns, stored: bool) -> Dataset:
+    path, split = _located(name)
     if path.is_dir():
         return ImageFolder(path, name)
     if path.stat().st_size == 0:

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from layerproof.data._arrays import column_major_chunks
 from layerproof.data._columns import Column, Kind, assign_roles
-from layerproof.data._dataset import Columns, Dataset, Rows
-from layerproof.data._decode import decode_rows
+from layerproof.data._dataset import Columns, Dataset, Encoded, Rows
 from layerproof.data._labels import Label, NamedIndex, as_labels
 from layerproof.data._raw import as_raw
 from layerproof.errors import DataError
@@ -41,12 +40,12 @@ class ParquetTable(Dataset):
         self.class_names = _class_names(schema, self._label)
         self._named = [NamedIndex.of(i, self.class_names) for i in range(len(self.class_names))]
 
-    def _read(self, size: int) -> Iterator[Rows]:
+    def _read(self, size: int) -> Iterator[Rows | Encoded]:
         with self._open() as file:
             for group in range(file.num_row_groups):
                 yield from self._read_group(file, group, size)
 
-    def _read_group(self, file: Any, group: int, size: int) -> Iterator[Rows]:
+    def _read_group(self, file: Any, group: int, size: int) -> Iterator[Rows | Encoded]:
         rows = file.metadata.row_group(group).num_rows
         transposed = rows > LONG_GROUP and len(self._features) > FEW_COLUMNS
         chunks = self._through_disk(file.metadata, group, rows, size) if transposed else None
@@ -63,7 +62,7 @@ class ParquetTable(Dataset):
                 yield Rows(as_raw(matrix.T), labels, ids)
             elif self._kind == "images":
                 column = pc.struct_field(column, "bytes") if column.type.num_fields else column
-                yield from decode_rows(column.to_pylist(), labels, ids)
+                yield Encoded(column.to_pylist(), labels, ids or [])
             else:
                 empty = np.flatnonzero(_to_numpy(column.is_null())).tolist()
                 faults = dict.fromkeys(empty, f"the column {self._features[0]!r} is empty")

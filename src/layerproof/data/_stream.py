@@ -8,7 +8,7 @@ from typing import TypeAlias
 from torch import Tensor
 
 from layerproof.data._classes import Classes
-from layerproof.data._dataset import Batch, Dataset
+from layerproof.data._dataset import Batch, Dataset, Part
 from layerproof.data._raw import Raw
 from layerproof.errors import DataError, ModelError
 
@@ -25,9 +25,9 @@ class Stream:
 
     def __init__(self, dataset: Dataset, size: int, stage: str, progress: Progress) -> None:
         self.dataset, self._stage, self._progress = dataset, stage, progress
-        self._batches = dataset.batches(size)
+        self._parts = dataset.parts(size)
         self._seen: list[Batch] = []
-        for batch in self._batches:
+        for batch in self._ahead():
             self._seen.append(batch)
             if len(batch.faults) < len(batch.ids):
                 break
@@ -41,12 +41,23 @@ class Stream:
         return self.first.inputs
 
     def __iter__(self) -> Iterator[Batch]:
+        for part in self.parts():
+            yield from part.batches()
+
+    def parts(self) -> Iterator[Part]:
+        """Instead of iterating: the same rows, with most image files not yet decoded."""
         done = 0
         self._progress(self._stage, done, self.dataset.rows)
-        for batch in itertools.chain(self._seen, self._batches):
-            yield batch
-            done += len(batch.ids)
+        for part in itertools.chain(self._seen, self._begun, self._parts):
+            yield part
+            done += len(part.ids)
             self._progress(self._stage, done, self.dataset.rows)
+
+    def _ahead(self) -> Iterator[Batch]:
+        for part in self._parts:
+            self._begun = part.batches()
+            for batch in self._begun:  # noqa: UP028 - `yield from` would close it with this one.
+                yield batch
 
 
 def readable_labels(batch: Batch, classes: Classes, source: str) -> Tensor:

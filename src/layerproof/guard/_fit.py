@@ -26,6 +26,7 @@ from layerproof.guard._reserve import Reserve
 from layerproof.guard._sanity import measured_accuracy
 from layerproof.guard._scorers import SCORERS
 from layerproof.guard._settle import HeldOut, request_of, require_labels
+from layerproof.guard._sharing import workers_for
 from layerproof.guard._state import State
 from layerproof.guard._target import Target
 from layerproof.guard._views import resolve_views
@@ -48,10 +49,13 @@ def fit(model: Model, train: object, options: FitOptions) -> State:
         if stream.first.labels is not None:
             readable_labels(stream.first, classes, stream.dataset.name)
     with ExitStack() as stack:
+        passes = stack.enter_context(ExitStack())
+        workers = passes.enter_context(workers_for(model, options.workers, options.ray))
 
         def recording(observer: Observer, stream: Stream) -> Recording:
             name, held_out = stream.dataset.name, stream is not streams[0]
-            return stack.enter_context(Recording(observer, classes, name, held_out=held_out))
+            rows = Recording(observer, classes, name, held_out=held_out, workers=workers)
+            return stack.enter_context(rows)
 
         def held_out(observer: Observer) -> HeldOut | None:
             if len(streams) < 2:
@@ -62,11 +66,13 @@ def fit(model: Model, train: object, options: FitOptions) -> State:
         # Where they can, calibration rows go first: they are fewer, so a mistake shows sooner.
         calibration = None if options.revisits else held_out(plain)
         training = recording(plain, streams[0])
-        reserve = Reserve(
-            ATTACKED_ROWS if options.attack_check else REVISITED_ROWS * options.revisits
-        )
+        reserved = ATTACKED_ROWS if options.attack_check else REVISITED_ROWS * options.revisits
+        reserve = Reserve(reserved)
         with blaming(training.name):
-            training.record(reserve.passing(streams[0]), repeats.note_training)
+            parts = reserve.passing(streams[0]) if reserved else streams[0].parts()
+            training.record(parts, repeats.note_training)
+        if not options.revisits:
+            passes.close()
         accuracy, counts = measured_accuracy(training, classes), training.class_counts()
         if calibration:
             calibration.refuse_overlap(options)

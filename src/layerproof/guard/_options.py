@@ -61,6 +61,10 @@ class FitOptions:
     batch_size: int = BATCH_SIZE
     device: str | None = None
     """For a model that is given by name. By default CUDA, where there is one."""
+    workers: int | None = None
+    """Single-threaded processes for the passes over the data. By default they run in this one."""
+    ray: str | None = None
+    """The address of a Ray cluster to run those on."""
     seed: int = 0
     progress: Progress = no_progress
 

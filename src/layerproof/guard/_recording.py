@@ -1,17 +1,22 @@
 """The one pass over a data set that fitting makes, and what it leaves on disk."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from layerproof.data import Batch, Classes, Raw, readable_labels
+from layerproof.data import Batch, Classes, Part, Raw, bundles, readable_labels
 from layerproof.errors import DataError
 from layerproof.guard._observer import Observer
+from layerproof.guard._repeats import Digests
 from layerproof.guard._sample import Sample
+from layerproof.guard._sharing import in_order
 from layerproof.guard._spool import Spool
+from layerproof.parallel import Workers
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,51 @@ class Observations:
     labels: Tensor
 
 
+@dataclass(frozen=True)
+class _Seen:
+    """The readable rows of one batch, on the CPU."""
+
+    rows: Tensor
+    """As a recording keeps them."""
+    sound: Tensor
+    predictions: Tensor
+    labelled: bool
+    digests: Digests
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """The part of recording that a worker can do."""
+
+    observer: Observer
+    classes: Classes
+    name: str
+    passes: int
+
+    def __call__(self, batch: Batch) -> tuple[int, _Seen | None]:
+        """How many rows are unreadable, and the others."""
+        if len(batch.faults) == len(batch.ids):
+            return len(batch.faults), None
+        feeder = self.observer.feeder
+        inputs, taint = feeder(batch.inputs)
+        logits, features = self.observer.observe(inputs, taint, views=self.passes > 1)
+        # A transform may be random, and then only the rows before it can be recognised.
+        digests = Digests.of(batch.inputs if feeder.transforms else inputs)
+        size, classes = len(logits) // self.passes, logits.shape[1]
+        # Minus infinity is a legitimate logit: that of a masked class.
+        sound = (logits[:size].amax(1) + features[:, :size].sum((0, 2))).isfinite().cpu()
+        passes = torch.cat([logits, *features], 1).unflatten(0, (self.passes, size)).cpu()
+        labels = predictions = passes[0, :, :classes].argmax(1)
+        if labelled := batch.labels is not None:
+            labels = readable_labels(batch, self.classes, self.name)
+        rows = torch.cat([labels[:, None].float(), *passes], 1)
+        return len(batch.faults), _Seen(rows, sound, predictions, labelled, digests)
+
+
+def _over_bundle(run: _Pass, bundle: list[Part]) -> list[tuple[int, _Seen | None]]:
+    return [run(batch) for part in bundle for batch in part.batches()]
+
+
 class Recording(Spool):
     """Each row's label, logits and pooled features.
 
@@ -30,9 +80,17 @@ class Recording(Spool):
     view: which of them count is for the judge to say, exactly as it will later.
     """
 
-    def __init__(self, observer: Observer, classes: Classes, name: str, *, held_out: bool) -> None:
+    def __init__(
+        self,
+        observer: Observer,
+        classes: Classes,
+        name: str,
+        *,
+        held_out: bool,
+        workers: Workers | None = None,
+    ) -> None:
         self.name, self.observer, self.classes = name, observer, classes
-        self._held_out = held_out
+        self._held_out, self._workers = held_out, workers or Workers(1)
         self.passes = 1 + (len(observer.views) if held_out else 0)
         self.confusion: Counter[tuple[int, int]] = Counter()
         """How many rows had each (label, prediction)."""
@@ -44,16 +102,16 @@ class Recording(Spool):
         per_pass = classes.count + observer.depth * observer.width
         super().__init__(1 + self.passes * per_pass)
 
-    def record(self, batches: Iterable[Batch], notice: Callable[[Raw], None]) -> None:
-        """Run the model over the batches. `notice` sees each batch's inputs."""
-        for batch in batches:
-            self.skipped += len(batch.faults)
-            if len(batch.faults) < len(batch.ids):
-                inputs, taint = self.observer.feeder(batch.inputs)
-                observed = self.observer.observe(inputs, taint, views=self.passes > 1)
-                self._keep(batch, *observed)
-                # A transform may be random, and then only the rows before it can be recognised.
-                notice(batch.inputs if self.observer.feeder.transforms else inputs)
+    def record(self, parts: Iterable[Part], notice: Callable[[Digests], None]) -> None:
+        """Run the model over the data. `notice` sees each batch's digests, in order."""
+        run = _Pass(self.observer, self.classes, self.name, self.passes)
+        batches = (batch for part in parts for batch in part.batches())
+        if self._workers.here:
+            for batch in batches:
+                self._keep(batch.inputs, *run(batch), notice)
+        else:
+            # The sample needs held-out inputs, so those are decoded here.
+            self._share(run, batches if self._held_out else parts, notice)
         if not self.confusion:
             raise DataError(
                 f"{self.name}: no row is usable: each is unreadable, holds NaN or infinity, "
@@ -72,21 +130,37 @@ class Recording(Spool):
             counts[label] += rows
         return torch.tensor(counts)
 
-    def _keep(self, batch: Batch, logits: Tensor, features: Tensor) -> None:
-        size = len(logits) // self.passes
-        labels = predictions = logits[:size].argmax(1).cpu()
-        if batch.labels is not None:
-            labels, self.labelled = readable_labels(batch, self.classes, self.name), True
-        passes = torch.cat([logits, *features], 1).unflatten(0, (self.passes, size))
-        rows = torch.cat([labels[:, None].float(), *passes.cpu()], 1)
-        # Minus infinity is a legitimate logit: that of a masked class.
-        sound = (logits[:size].amax(1) + features[:, :size].sum((0, 2))).isfinite().cpu()
+    def _share(self, run: _Pass, parts: Iterable[Part], notice: Callable[[Digests], None]) -> None:
+        sent: deque[Raw] = deque()
+
+        def jobs() -> Iterator[list[Part]]:
+            for bundle in bundles(parts, with_files=self._workers.on_ray):
+                if self._held_out:
+                    sent.extend(batch.inputs for part in bundle for batch in part.batches())
+                yield bundle
+
+        device = self.observer.model.device
+        with closing(in_order(self._workers, partial(_over_bundle, run), jobs(), device)) as ended:
+            for results in ended:
+                for result in results:
+                    self._keep(sent.popleft() if self._held_out else [], *result, notice)
+
+    def _keep(
+        self, inputs: Raw, unreadable: int, seen: _Seen | None, notice: Callable[[Digests], None]
+    ) -> None:
+        self.skipped += unreadable
+        if seen is None:
+            return
+        rows, sound = seen.rows, seen.sound
         kept = rows if self._held_out or sound.all() else rows[sound]
         self.append(kept)
-        self.skipped += size - len(kept)
+        self.skipped += len(rows) - len(kept)
+        self.labelled |= seen.labelled
         if self._held_out:
-            self.sample.offer(batch.inputs, sound)
-        self.confusion.update(zip(labels[sound].tolist(), predictions[sound].tolist(), strict=True))
+            self.sample.offer(inputs, sound)
+        labels, predictions = rows[sound, 0].long(), seen.predictions[sound]
+        self.confusion.update(zip(labels.tolist(), predictions.tolist(), strict=True))
+        notice(seen.digests)
 
     def _unpack(self, rows: Tensor) -> Observations:
         rows, observer = rows.to(self.observer.model.device), self.observer

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,20 +18,33 @@ MAX_TRAINING_SHARE = 0.05
 ADVICE = "If equal rows occur by chance, as with discrete features, use --allow-repeats."
 
 
+class Digests(NamedTuple):
+    """64 bits for each input, whatever its padding or the batch that it is in."""
+
+    exact: NDArray[np.uint64]
+    rounded: NDArray[np.uint64]
+    """A low precision sees through a trip to a text file."""
+
+    @classmethod
+    def of(cls, rows: Raw) -> Self:
+        return cls(_digests(rows, torch.float32), _digests(rows, torch.bfloat16))
+
+
 class Repeats:
     """Where calibration rows are noted first, the far larger training set costs no memory."""
 
     def __init__(self) -> None:
-        self._exact, self._rounded = _Matches(torch.float32), _Matches(torch.bfloat16)
+        self._exact, self._rounded = _Matches(), _Matches()
         self.sketch = Sketch()
 
-    def note_calibration(self, rows: Raw) -> None:
-        self._exact.note_calibration(rows)
-        self._rounded.note_calibration(rows)
+    def note_calibration(self, rows: Digests) -> None:
+        self._exact.noted.append(rows.exact)
+        self._rounded.noted.append(rows.rounded)
 
-    def note_training(self, rows: Raw) -> None:
-        self._exact.note_training(rows)
-        self.sketch.add(self._rounded.note_training(rows))
+    def note_training(self, rows: Digests) -> None:
+        self._exact.note_training(rows.exact)
+        self._rounded.note_training(rows.rounded)
+        self.sketch.add(rows.rounded)
 
     def distinct(self) -> NDArray[np.uint64]:
         """The calibration rows' digests, as the sketch takes them."""
@@ -66,24 +80,19 @@ class Repeats:
 
 
 class _Matches:
-    """Rows that are equal at one precision. A low one sees through a trip to a text file."""
+    """Rows that are equal at one precision."""
 
-    def __init__(self, precision: torch.dtype) -> None:
-        self._precision, self._training_rows = precision, 0
+    def __init__(self) -> None:
+        self._training_rows = 0
         self.noted: list[NDArray[np.uint64]] = []
         self._early: list[NDArray[np.uint64]] = []
         """Training rows that came before the calibration rows."""
 
-    def note_calibration(self, rows: Raw) -> None:
-        self.noted.append(self._digests(rows))
-
-    def note_training(self, rows: Raw) -> NDArray[np.uint64]:
-        digests = self._digests(rows)
+    def note_training(self, digests: NDArray[np.uint64]) -> None:
         if self.noted:
             self._count(digests)
         else:
             self._early.append(digests)
-        return digests
 
     def close(self) -> None:
         """Call this once both sets are noted."""
@@ -112,29 +121,31 @@ class _Matches:
         expected = (within + 3) * 2 * self._training_rows / rows
         return bool((self._hits * self._counts).sum() > 2 * expected)
 
-    def _digests(self, rows: Raw) -> NDArray[np.uint64]:
-        """64 bits for each input, whatever its padding or the batch that it is in."""
-        digests = (hashlib.sha256(content).digest()[:8] for content in self._contents(rows))
-        return np.frombuffer(b"".join(digests), np.uint64)
 
-    def _contents(self, rows: Raw) -> Iterator[bytes]:
-        if isinstance(rows, list):
-            for row in rows:
-                yield row.encode(errors="replace") if isinstance(row, str) else row.tobytes()
-            return
-        if not isinstance(rows, dict):
-            given = (rows,) if isinstance(rows, Tensor) else rows
-            rows = {str(place): value for place, value in enumerate(given)}
-        mask = token_mask(rows)
-        columns = [self._column(tensor, mask) for _, tensor in sorted(rows.items())]
-        yield from map(b"".join, zip(*columns, strict=True))
+def _digests(rows: Raw, precision: torch.dtype) -> NDArray[np.uint64]:
+    digests = (hashlib.sha256(content).digest()[:8] for content in _contents(rows, precision))
+    return np.frombuffer(b"".join(digests), np.uint64)
 
-    def _column(self, tensor: Tensor, mask: Tensor | None) -> Iterator[bytes]:
-        whole = not tensor.is_floating_point()
-        values = tensor.to(torch.int64 if whole else self._precision).contiguous()
-        array = (values.view(torch.int16) if values.itemsize == 2 else values).numpy(force=True)
-        if mask is not None and array.shape[:2] == mask.shape:
-            real = mask.numpy(force=True)
-            return (row[tokens].tobytes() for row, tokens in zip(array, real, strict=True))
-        # Zeros at the end of token ids are padding.
-        return (row.tobytes().rstrip(b"\0") if whole else row.tobytes() for row in array)
+
+def _contents(rows: Raw, precision: torch.dtype) -> Iterator[bytes]:
+    if isinstance(rows, list):
+        for row in rows:
+            yield row.encode(errors="replace") if isinstance(row, str) else row.tobytes()
+        return
+    if not isinstance(rows, dict):
+        given = (rows,) if isinstance(rows, Tensor) else rows
+        rows = {str(place): value for place, value in enumerate(given)}
+    mask = token_mask(rows)
+    columns = [_column(tensor, mask, precision) for _, tensor in sorted(rows.items())]
+    yield from map(b"".join, zip(*columns, strict=True))
+
+
+def _column(tensor: Tensor, mask: Tensor | None, precision: torch.dtype) -> Iterator[bytes]:
+    whole = not tensor.is_floating_point()
+    values = tensor.to(torch.int64 if whole else precision).contiguous()
+    array = (values.view(torch.int16) if values.itemsize == 2 else values).numpy(force=True)
+    if mask is not None and array.shape[:2] == mask.shape:
+        real = mask.numpy(force=True)
+        return (row[tokens].tobytes() for row, tokens in zip(array, real, strict=True))
+    # Zeros at the end of token ids are padding.
+    return (row.tobytes().rstrip(b"\0") if whole else row.tobytes() for row in array)

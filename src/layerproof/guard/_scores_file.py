@@ -7,14 +7,23 @@ from collections.abc import Iterable
 from layerproof.guard._verdict import Scored
 from layerproof.store import csv_rows
 
+HEADER = ("id", "prediction", "score", "accepted", "reason")
+
 
 def write_scores(rows: Iterable[Scored], path: str | os.PathLike[str]) -> Counter[str]:
     """Write all rows or none. Returns how many had each kind of reason, "" being acceptance."""
     reasons: Counter[str] = Counter()
     with csv_rows(path) as write:
-        write(["id", "prediction", "score", "accepted", "reason"])
+        write(HEADER)
         for row in rows:
-            accepted = "true" if row.accepted else "false"
-            write([row.id, row.prediction, row.score, accepted, row.reason])
-            reasons[row.reason.partition(":")[0]] += 1
+            write(cells(row))
+            reasons[kind_of_reason(row)] += 1
     return reasons
+
+
+def cells(row: Scored) -> tuple[object, ...]:
+    return row.id, row.prediction, row.score, "true" if row.accepted else "false", row.reason
+
+
+def kind_of_reason(row: Scored) -> str:
+    return row.reason.partition(":")[0]

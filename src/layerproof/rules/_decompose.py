@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from layerproof.errors import ModelError, QueryError
-from layerproof.parallel import cores, one_blas_thread
+from layerproof.parallel import Workers, one_blas_thread
 from layerproof.rules._infer import infer_rules
 from layerproof.rules._open import Feeding, open_subject
-from layerproof.rules._options import check_search
+from layerproof.rules._options import check_search, open_workers
 from layerproof.rules._prover import Prover
 from layerproof.rules._region import sample
 from layerproof.rules._rule import Array, Conclusion, Inequalities
@@ -110,8 +110,8 @@ def decompose(
         + 1e-300
     )
     steps = _Steps(rules, premise, conclusions[0], start + timeout, STEP_SHARE * timeout)
-    with one_blas_thread():
-        pieces = steps.run(list(map(Piece, boxes, volumes / volumes.sum())), workers or cores())
+    with one_blas_thread(), open_workers(workers) as pool:
+        pieces = steps.run(list(map(Piece, boxes, volumes / volumes.sum())), pool)
     witness = next((piece.witness for piece in pieces if piece.witness), None)
     proved = all(piece.status == "unsat" for piece in pieces)
     status: Any = "proved" if proved else "refuted" if witness else "unknown"
@@ -128,7 +128,7 @@ class _Steps:
         self._failure = rules.subject.outputs.failure(conclusion)
         self._deadline, self._seconds = deadline, seconds
 
-    def run(self, pieces: list[Piece], workers: int) -> list[Piece]:
+    def run(self, pieces: list[Piece], workers: Workers) -> list[Piece]:
         """Pieces that cover those given, each as far as it was decided."""
         done: list[Piece] = []
         for depth in range(MAX_DEPTH + 1):
@@ -147,7 +147,7 @@ class _Steps:
                 break
         return done + pieces
 
-    def _decide(self, piece: Piece, last: bool) -> list[Piece]:
+    def _decide(self, piece: Piece, deadline: float, last: bool) -> list[Piece]:
         """The piece with its verdict, or its halves."""
         network, schema = self._subject.network, self._subject.schema
         x = sample(
@@ -167,7 +167,7 @@ class _Steps:
         for number in np.flatnonzero(met.all(1))[:1].tolist():
             outside = ~self._prover.premise(self._rules[number].conditions)
             if (
-                verify(network, inside & outside, min(self._left(), self._seconds)).status
+                verify(network, inside & outside, min(_left(deadline), self._seconds)).status
                 == "unsat"
             ):
                 return [Piece(piece.ends, piece.share, number, "unsat")]
@@ -177,9 +177,9 @@ class _Steps:
             and (halves := self._halves(piece, schema.to_network(x), met))
         ):
             return halves
-        result = verify(network, inside & self._failure, self._left())
+        result = verify(network, inside & self._failure, _left(deadline))
         if result.witness is not None:  # The box may hold more than the premise does.
-            result = verify(network, self._premise & self._failure, self._left())
+            result = verify(network, self._premise & self._failure, _left(deadline))
         return [Piece(piece.ends, piece.share, None, result.status, result.witness)]
 
     def _halves(self, piece: Piece, x: Array, met: Any) -> list[Piece]:
@@ -196,5 +196,6 @@ class _Steps:
         below[1, at] = above[0, at] = middle[at]
         return [Piece(below, piece.share / 2), Piece(above, piece.share / 2)]
 
-    def _left(self) -> float:
-        return max(self._deadline - time.monotonic(), 0)
+
+def _left(deadline: float) -> float:
+    return max(deadline - time.monotonic(), 0)

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerproof.errors import QueryError
-from layerproof.parallel import cores, one_blas_thread
+from layerproof.parallel import Workers, one_blas_thread
 from layerproof.rules._file import Record
 from layerproof.rules._gather import Gathered, gather
 from layerproof.rules._goal import JUDGED
 from layerproof.rules._margin import rounding_margin
 from layerproof.rules._measure import measured
-from layerproof.rules._options import TREES, InferOptions
+from layerproof.rules._options import TREES, InferOptions, open_workers
 from layerproof.rules._prover import Prover
 from layerproof.rules._rule import Conclusion, Rule
 from layerproof.rules._rules import Rules, canary
@@ -38,11 +38,12 @@ def infer_rules(model: Any, data: Any = None, **options: Any) -> Rules:
     `model` is a `Network`, a torch module or a path. The options are those of `InferOptions`.
     Interrupted after the data is read, it returns what it has, with a note.
     """
-    with one_blas_thread():
-        return _infer(model, data, InferOptions.of(**options))
+    chosen = InferOptions.of(**options)
+    with one_blas_thread(), open_workers(chosen.workers, chosen.ray) as workers:
+        return _infer(model, data, chosen, workers)
 
 
-def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
+def _infer(model: Any, data: Any, chosen: InferOptions, workers: Workers) -> Rules:
     deadline, random = time.monotonic() + chosen.budget, np.random.default_rng(chosen.seed)
     gathered = gather(model, data, chosen, random)
     subject, notes = gathered.subject, gathered.notes
@@ -64,7 +65,6 @@ def _infer(model: Any, data: Any, chosen: InferOptions) -> Rules:
             for fresh in mine(table, having, precision, kinds, chosen.max_rules, deadline, random):
                 found += fresh
         else:
-            workers = chosen.workers or cores()
             task = Task(
                 prover, table, having, chosen.max_rules, workers, random, chosen.progress, found
             )

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from layerproof.data import Columns, Preprocessing, Progress, no_progress
 from layerproof.errors import LayerproofError, QueryError
+from layerproof.parallel import Workers, cores
 from layerproof.rules._open import Feeding
 
 TREES = ("patterns", "values")
@@ -36,6 +37,8 @@ class InferOptions(Feeding):
     columns: Columns = field(default_factory=Columns)
     weights: Any = None
     workers: int | None = None
+    ray: str | None = None
+    """The address of a Ray cluster for the proofs."""
     seed: int = 0
     progress: Progress = no_progress
 
@@ -71,6 +74,11 @@ class InferOptions(Feeding):
         for message, fault in faults.items():
             if fault:
                 raise QueryError(message)
+
+
+def open_workers(count: int | None, ray: str | None = None) -> Workers:
+    """By default one for each core, of this machine or of the cluster."""
+    return Workers(count or (cores() if ray is None else None), ray)
 
 
 def check_search(seconds: Any = 0, workers: Any = None, seed: Any = 0) -> None:

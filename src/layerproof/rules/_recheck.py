@@ -8,11 +8,10 @@ import numpy as np
 
 from layerproof.data import Progress
 from layerproof.errors import QueryError
-from layerproof.parallel import cores
+from layerproof.parallel import Workers
 from layerproof.rules._file import Record
 from layerproof.rules._goal import JUDGED
 from layerproof.rules._margin import rounding_margin
-from layerproof.rules._options import check_search
 from layerproof.rules._prover import Finding, Prover
 from layerproof.rules._region import sample
 from layerproof.rules._rule import Array, Conclusion, Inequalities, Rule
@@ -26,15 +25,9 @@ EMPTY_SECONDS = 2.0
 
 
 def recheck(
-    subject: Subject, record: Record, timeout: float, workers: int | None, progress: Progress
+    subject: Subject, record: Record, timeout: float, workers: Workers, progress: Progress
 ) -> Record:
-    check_search(timeout, workers)
-    network, region, schema, workers = (
-        subject.network,
-        record.region,
-        subject.schema,
-        workers or cores(),
-    )
+    network, region, schema = subject.network, record.region, subject.schema
     assert region is not None
     if any(rule.conclusion in JUDGED for rule in record.rules):
         raise QueryError("whether a prediction is right can be likely, but never proved")
@@ -46,7 +39,7 @@ def recheck(
     values, y = subject.exactly(x)
     atlases: dict[Conclusion, Atlas] = {}
 
-    def decide(rule: Rule) -> Finding:
+    def decide(rule: Rule, _: float) -> Finding:
         met, deadline = Inequalities.of(rule.conditions).hold(values), time.monotonic() + timeout
         suspects = [*x[met & ~subject.outputs.have(rule.conclusion, y)][:3]]
         if rule.witness and len(rule.witness) == network.input_size:
@@ -73,7 +66,7 @@ def recheck(
     # Boxes share their pieces, which are what runs in parallel.
     in_turn = not subject.depth and subject.setup.width <= MAX_INPUTS
     for done, (at, finding) in enumerate(
-        in_parallel(decide, rules, 1 if in_turn else workers, math.inf)
+        in_parallel(decide, rules, Workers(1) if in_turn else workers, math.inf)
     ):
         likely = finding.status == "unknown" and rules[at].status == "likely"
         rules[at] = replace(

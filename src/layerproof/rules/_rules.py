@@ -29,6 +29,7 @@ from layerproof.rules._distill import Distilled
 from layerproof.rules._file import Record
 from layerproof.rules._matcher import Matcher
 from layerproof.rules._measure import IN_USE
+from layerproof.rules._options import check_search, open_workers
 from layerproof.rules._recheck import recheck
 from layerproof.rules._region import Region, within
 from layerproof.rules._rule import Conclusion, Rule, Status
@@ -144,13 +145,19 @@ class Rules(Sequence[Rule]):
         return counts
 
     def prove(
-        self, timeout: float = 60.0, workers: int | None = None, progress: Progress = no_progress
+        self,
+        timeout: float = 60.0,
+        workers: int | None = None,
+        progress: Progress = no_progress,
+        *,
+        ray: str | None = None,
     ) -> "Rules":
         """The same rules, each decided again from scratch within `timeout` seconds."""
         subject = self.subject
         subject.check_weights()
-        with one_blas_thread():
-            record = recheck(subject, self.record, timeout, workers, progress)
+        check_search(timeout, workers)
+        with one_blas_thread(), open_workers(workers, ray) as pool:
+            record = recheck(subject, self.record, timeout, pool, progress)
         return Rules(subject, record.model_copy(update={"canary": canary(subject, self.region)}))
 
     def attack(

@@ -1,21 +1,23 @@
 """Runs the rows of a VNN-COMP instances.csv, and writes their verdicts."""
 
 import csv
+import gzip
 import importlib
 import io
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from layerproof.errors import LayerproofError, QueryError
 from layerproof.network import Network
-from layerproof.parallel import Failure, cores, run_jobs
+from layerproof.parallel import Failure, Workers, cores, open_journal, stamp
+from layerproof.store import csv_text
 from layerproof.verify._query import Query
 from layerproof.verify._search import Settings
 from layerproof.verify._verify import DEFAULT_TIMEOUT, as_settings, check_timeout, verify_one
@@ -56,41 +58,77 @@ def verify_instances(
     timeout: float | None = None,
     workers: int | None = None,
     progress: Callable[[Outcome, int, int], None] = lambda outcome, done, total: None,
+    *,
+    ray: str | None = None,
     **settings: Any,
 ) -> list[Outcome]:
     """Decide each row (network, query, time limit), in at most `timeout` seconds if that is less.
 
-    Verdicts are appended to `output` as they come, and put in the rows' order at the end.
+    Verdicts are appended to `output` as they come, and put in the rows' order at the end. After an
+    interruption, the same call decides only the rows that are left.
     """
     chosen, rows = as_settings(settings), read_instances(Path(instances), timeout)
-    if workers is None:
-        workers = cores() if len(rows) >= MANY_ROWS and chosen.device == "cpu" else 1
-    workers = max(1, min(workers, len(rows)))
-    if "memory" not in settings:
-        chosen = replace(chosen, memory=max(chosen.memory // workers, 1 << 30))
+    folder, gpu = Path(instances).parent, settings.get("device") not in (None, "cpu")
+    if workers is None and ray is None:
+        workers = cores() if len(rows) >= MANY_ROWS and not gpu else 1
     if any(".onnx" in row.onnx for row in rows):
         # Once for all workers. Not onnxruntime, whose import starts a thread that a fork loses.
         importlib.import_module("onnx")
-    runner = _Runner(Path(instances).parent, chosen)
-    values = run_jobs(runner, rows, workers * (workers > 1), lambda row: row.limit * 1.1 + GRACE)
-    done: dict[int, Outcome] = {}
-    with Path(output).open("wb", buffering=0) as file, closing(values):
-        file.write(_lines([], HEADER))
-        try:
-            for index, value in values:
-                if isinstance(value, Failure):
-                    verdict = "timed-out" if value.overran else "error"
-                    value = _outcome(rows[index], verdict, value.seconds, value.reason)
-                done[index] = value
-                file.write(_lines([value]))
-                progress(value, len(done), len(rows))
-        finally:
-            outcomes = [done[index] for index in sorted(done)]
-            if list(done) != sorted(done) and Path(output).is_file():
-                # The same bytes in another order, in one write.
-                file.seek(0)
-                file.write(_lines(outcomes, HEADER))
+    work = [list(map(astuple, rows)), stamp(_files(folder, rows)), repr(chosen)]
+    with (
+        open_journal(output, work) as journal,
+        Workers(min(workers, len(rows)) if workers else workers, ray, gpu=gpu) as pool,
+    ):
+        if not (pool.here or gpu):
+            chosen = replace(chosen, device="cpu")
+        if "memory" not in settings:
+            chosen = replace(chosen, memory=max(chosen.memory // pool.count, 1 << 30))
+        done = {index: Outcome(*fields) for index, fields in journal}
+        left = [index for index in range(len(rows)) if index not in done]
+        runner = _Runner(folder.absolute() if pool.on_ray else folder, chosen)
+        values = pool.run(runner, [rows[at] for at in left], lambda row: row.limit * 1.1 + GRACE)
+        with Path(output).open("wb", buffering=0) as file, closing(values):
+            file.write(_lines(done.values(), HEADER))
+            try:
+                for at, value in values:
+                    if isinstance(value, Failure):
+                        verdict = "timed-out" if value.overran else "error"
+                        value = _outcome(rows[left[at]], verdict, value.seconds, value.reason)
+                    if value.verdict != "error":  # Its cause may be gone by the next run.
+                        journal.add([left[at], astuple(value)])
+                    done[left[at]] = value
+                    file.write(_lines([value]))
+                    progress(value, len(done), len(rows))
+            finally:
+                outcomes = [done[index] for index in sorted(done)]
+                if list(done) != sorted(done) and Path(output).is_file():
+                    # The same bytes in another order, in one write.
+                    file.seek(0)
+                    file.write(_lines(outcomes, HEADER))
     return outcomes
+
+
+def _files(folder: Path, rows: Sequence[Row]) -> Iterator[Path]:
+    """All that the verdicts are read from."""
+    yield from (folder / name for name in dict.fromkeys(row.vnnlib for row in rows))
+    for name in dict.fromkeys(row.onnx for row in rows):
+        yield (path := folder / name)
+        if ".onnx" in name.lower():
+            yield from (path.parent / place for place in _external_data(path))
+
+
+def _external_data(path: Path) -> list[str]:
+    import onnx
+
+    try:
+        content = path.read_bytes() if path.is_file() else b""
+        content = gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+        model = onnx.load_model_from_string(content if b"location" in content else b"")
+    except Exception:  # Its rows will say what is wrong.
+        return []
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    tensors = [*model.graph.initializer, *(a.t for node in nodes for a in node.attribute)]
+    return sorted({e.value for t in tensors for e in t.external_data if e.key == "location"})
 
 
 def read_instances(path: Path, timeout: float | None) -> list[Row]:
@@ -157,7 +195,5 @@ def _outcome(row: Row, verdict: str, seconds: float, reason: str) -> Outcome:
 
 
 def _lines(outcomes: Iterable[Outcome], *header: tuple[str, ...]) -> bytes:
-    text = io.StringIO()
     rows = [(each.onnx, each.vnnlib, each.verdict, f"{each.seconds:.3f}") for each in outcomes]
-    csv.writer(text, lineterminator="\n").writerows([*header, *rows])
-    return text.getvalue().encode()
+    return csv_text([*header, *rows], "\n").encode()

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from layerproof.data import Columns, Dataset, Preprocessing, Raw, as_raw, take
 from layerproof.errors import DataError, ModelError, QueryError
-from layerproof.parallel import cores, one_blas_thread
+from layerproof.parallel import one_blas_thread
 from layerproof.rules._explain.geometry import Neuron, inequalities, largest_box
 from layerproof.rules._explain.relax import Relaxer
 from layerproof.rules._margin import rounding_margin
 from layerproof.rules._open import Feeding, open_subject
-from layerproof.rules._options import check_search
+from layerproof.rules._options import check_search, open_workers
 from layerproof.rules._prover import Prover
 from layerproof.rules._region import FEW_FEATURES, Region, complete, known_ends, within
 from layerproof.rules._rule import Array, Conclusion, Status, shortest, to_step
@@ -173,11 +173,11 @@ def explain(
             f"the input is outside the region: {', '.join(bounds.describe(subject.schema))}"
         )
     conclusion = _conclusion(subject, post, reading.y)
-    with one_blas_thread():
+    with one_blas_thread(), open_workers(workers) as pool:
         prover = Prover(
             subject, bounds, rounding_margin(subject.network, bounds, subject.schema, reading.x)
         )
-        relaxer = Relaxer(prover, conclusion, point, timeout, workers or cores(), seed)
+        relaxer = Relaxer(prover, conclusion, point, timeout, pool, seed)
         kept, answer, minimal = relaxer.run()
         pattern, fallback = relaxer.pattern(kept), answer == "invalid"
         clearance = (

@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from layerproof.parallel import Workers
 from layerproof.rules._explain.geometry import Neuron
 from layerproof.rules._explain.known import Kept, Known
 from layerproof.rules._prover import Prover
@@ -48,7 +49,7 @@ class Relaxer:
         conclusion: Conclusion,
         x: Array,
         timeout: float,
-        workers: int,
+        workers: Workers,
         seed: int,
     ) -> None:
         self._prover, self._conclusion, self._workers = prover, conclusion, workers
@@ -144,14 +145,14 @@ class Relaxer:
 
     def _on_network(self, premise: Query, deadline: float) -> Result:
         """A query that is not quick is cut into pieces for all cores, if its inputs are few."""
-        prover, pieces = self._prover, self._known.pieces(PIECES * self._workers)
-        shared = self._workers > 1 and len(pieces) > 1
+        prover, pieces = self._prover, self._known.pieces(PIECES * self._workers.count)
+        shared = not self._workers.here and len(pieces) > 1
         seconds = min(deadline - time.monotonic(), QUICK_SECONDS if shared else math.inf)
         whole = prover.on_network(premise, self._conclusion, seconds)
         if not shared or whole.status != "timed-out":
             return whole
 
-        def decide(piece: Array) -> Result:
+        def decide(piece: Array, deadline: float) -> Result:
             inside = inputs(prover.bare, prover.subject.schema).between(*piece)
             return prover.on_network(
                 premise & inside, self._conclusion, deadline - time.monotonic()

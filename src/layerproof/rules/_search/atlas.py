@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from layerproof.parallel import Workers
 from layerproof.rules._prover import Prover
 from layerproof.rules._rule import Array, Conclusion
 from layerproof.rules._search.task import in_parallel
@@ -33,7 +34,7 @@ class Outcome:
 class Atlas:
     """The closed boxes (2, inputs) in which one conclusion is proved."""
 
-    def __init__(self, prover: Prover, conclusion: Conclusion, workers: int) -> None:
+    def __init__(self, prover: Prover, conclusion: Conclusion, workers: Workers) -> None:
         self._prover, self._conclusion, self._workers = prover, conclusion, workers
         self._proved = np.zeros((0, *prover.region.ends.shape))
         self._scale = np.ptp(prover.region.ends, axis=0).clip(1e-300)
@@ -53,9 +54,9 @@ class Atlas:
             # Where all is quick, starting workers would take longer than the work.
             quick = self._rate * sum(self._volume(piece) for piece, _ in jobs) < PIECE_SECONDS / 4
             for at, (status, witness, seconds) in in_parallel(
-                lambda job: self._decide(job[0], min(deadline, time.monotonic() + PATIENCE)),
+                lambda job, end: self._decide(job[0], min(end, time.monotonic() + PATIENCE)),
                 jobs,
-                1 if quick else self._workers,
+                Workers(1) if quick else self._workers,
                 deadline,
             ):
                 (piece, tries), unanswered = jobs[at], unanswered - 1

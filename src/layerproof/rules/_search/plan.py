@@ -83,9 +83,11 @@ def _with_witnesses(task: Task, x: Array) -> tuple[Table, Having]:
 def _shorten(task: Task, among: list[Candidate], deadline: float) -> None:
     """Those that made the list, the first of which matter most."""
     rules = [rule for rule in choose(task.proved(), task.max_rules) if rule in among]
-    seconds = max((deadline - time.monotonic()) * task.workers / (len(rules) + 1), RULE_SECONDS)
+    seconds = max(
+        (deadline - time.monotonic()) * task.workers.count / (len(rules) + 1), RULE_SECONDS
+    )
 
-    def shorten(rule: Candidate) -> Candidate:
+    def shorten(rule: Candidate, deadline: float) -> Candidate:
         rows = np.flatnonzero(as_mask(rule.rows, len(task.table)))[:INSIDE]
         inside = task.table.values[rows].astype(np.float64)
         conditions = shortened(

@@ -48,13 +48,13 @@ class Polytopes:
         self._patience = float(np.clip((deadline - time.monotonic()) / task.max_rules, *PATIENCE))
         while places < task.max_rules and failures < MAX_FAILURES:
             start, covered = time.monotonic(), covered_by(chosen)
-            count = task.workers * int(np.clip(ROUND_SECONDS / seconds, 2, 4 + len(chosen) // 4))
+            count = task.workers.count * int(
+                np.clip(ROUND_SECONDS / seconds, 2, 4 + len(chosen) // 4)
+            )
             if start > deadline or not (jobs := self._jobs(count, covered)):
                 return
             gains: dict[Conclusion, list[int]] = {job.conclusion: [0] for job in jobs}
-            for _, found in in_parallel(
-                lambda j: self._carve(j, deadline), jobs, task.workers, deadline
-            ):
+            for _, found in in_parallel(self._carve, jobs, task.workers, deadline):
                 if found is not None:
                     task.found.append(found)
                     gain = found.rows & ~covered.get(found.conclusion, 0)
@@ -64,7 +64,7 @@ class Polytopes:
                 self._expected[conclusion] = (best + min(old, 2 * best)) / 2 if best else old / 4
             failures = 0 if any(map(any, gains.values())) else failures + 1
             spent = time.monotonic() - start
-            seconds = spent * task.workers / len(jobs)
+            seconds = spent * task.workers.count / len(jobs)
             pace = (task.max_rules - places) * spent / max(deadline - start, spent)
             places = min(places + max(pace, len(jobs) / MAX_TRIES), len(chosen) + len(jobs))
             chosen = choose(task.proved(), min(int(places), task.max_rules))

@@ -30,9 +30,9 @@ def settle(task: Task, leaves: list[Candidate], deadline: float) -> list[Array]:
     """Decide, on the whole network, the leaves that add most. Returns the witnesses."""
     proved = choose(task.proved(), task.max_rules)
     leaves = choose(leaves, task.max_rules - len(proved), proved)
-    seconds = (deadline - time.monotonic()) * min(task.workers, 2) / (2 * len(leaves) + 2)
+    seconds = (deadline - time.monotonic()) * min(task.workers.count, 2) / (2 * len(leaves) + 2)
 
-    def decide(leaf: Candidate) -> list[tuple[Conditions, Finding]]:
+    def decide(leaf: Candidate, deadline: float) -> list[tuple[Conditions, Finding]]:
         findings = []
         for conditions in _stronger(task, leaf):
             left = min(seconds, deadline - time.monotonic())
