@@ -8,7 +8,7 @@ from layerproof.errors import CertificationError, LayerproofError
 if TYPE_CHECKING:
     from layerproof.data import Columns, Preprocessing, Schema
     from layerproof.graphs import GraphProperties, infer_graph_properties, prove_graph_property
-    from layerproof.guard import Evaluation, Guard, Verdict, compare
+    from layerproof.guard import Evaluation, Guard, Monitor, Verdict, compare, score_files
     from layerproof.models import load_model
     from layerproof.network import Network
     from layerproof.rules import Rule, Rules, decompose, explain, infer_rules
@@ -32,6 +32,7 @@ __all__ = [
     "GraphProperties",
     "Guard",
     "LayerproofError",
+    "Monitor",
     "Network",
     "Preprocessing",
     "Query",
@@ -52,13 +53,14 @@ __all__ = [
     "load_model",
     "outputs",
     "prove_graph_property",
+    "score_files",
     "verify",
 ]
 
 _PACKAGES = {
     "data": ("Columns", "Preprocessing", "Schema"),
     "graphs": ("GraphProperties", "infer_graph_properties", "prove_graph_property"),
-    "guard": ("Evaluation", "Guard", "Verdict", "compare"),
+    "guard": ("Evaluation", "Guard", "Monitor", "Verdict", "compare", "score_files"),
     "models": ("load_model",),
     "network": ("Network",),
     "rules": ("Rule", "Rules", "decompose", "explain", "infer_rules"),

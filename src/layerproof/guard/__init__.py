@@ -2,10 +2,12 @@
 
 from layerproof.data import Progress
 from layerproof.guard._assault import Evasion
+from layerproof.guard._bulk import score_files
 from layerproof.guard._compare import Comparison, compare
 from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._examples import EXAMPLES, Example
 from layerproof.guard._guard import Guard
+from layerproof.guard._monitor import Monitor, Window
 from layerproof.guard._options import FitOptions
 from layerproof.guard._record import Guarantee, Summary
 from layerproof.guard._scores_file import write_scores
@@ -24,6 +26,7 @@ __all__ = [
     "FitOptions",
     "Guarantee",
     "Guard",
+    "Monitor",
     "Progress",
     "Scored",
     "Study",
@@ -31,7 +34,9 @@ __all__ = [
     "Summary",
     "Threat",
     "Verdict",
+    "Window",
     "compare",
+    "score_files",
     "survey_layers",
     "write_scores",
 ]
