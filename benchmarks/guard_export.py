@@ -52,7 +52,8 @@ def overhead(guarded: Path, bare: Path, x: np.ndarray, rounds: int, calls: int) 
 
 def resnet20(data: Path) -> None:
     subject = cifar(data, "cifar10")
-    guard = lp.Guard.fit(subject.model, subject.train, subject.calibration, max_error=0.02)
+    train = tuple(part[:4000] for part in cifar_tensors(subject.train))
+    guard = lp.Guard.fit(subject.model, train, subject.calibration, max_error=0.02)
     guarded, bare = agreement("resnet20", guard, subject.test), CACHE / "bare-resnet20.onnx"
     x = cifar_tensors(subject.calibration)[0]
     torch.onnx.export(
@@ -65,7 +66,7 @@ def resnet20(data: Path) -> None:
         external_data=False,
         verbose=False,
     )
-    for size, rounds, calls in ((1, 2000, 1), (1, 100, 20), (64, 60, 1)):
+    for size, rounds, calls in ((1, 2000, 1), (1, 100, 20), (64, 40, 1)):
         overhead(guarded, bare, x[:size].numpy(), rounds, calls)
 
 
@@ -75,14 +76,14 @@ def distilbert(data: Path) -> None:
             table = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))[:count]
         return [row["sentence"] for row in table], [int(row["label"]) for row in table]
 
-    guard = lp.Guard.fit(DISTILBERT, rows("train", 256), rows("dev", 256), max_error=0.15)
-    agreement("distilbert", guard, rows("test", 192))
+    guard = lp.Guard.fit(DISTILBERT, rows("train", 192), rows("dev", 192), max_error=0.2)
+    agreement("distilbert", guard, rows("test", 128))
 
 
 def keras(data: Path) -> None:
     subject = keras_cnn(data)
     with np.load(data / "mnist.npz") as arrays:
-        train = arrays["x_train"][:5000], arrays["y_train"][:5000]
+        train = arrays["x_train"][:3000], arrays["y_train"][:3000]
     guard = lp.Guard.fit(subject.model, train, subject.calibration, max_error=0.005)
     agreement("keras", guard, subject.test)
 

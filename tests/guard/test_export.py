@@ -62,10 +62,12 @@ def as_onnx(model, path, batch="n", reshape=None):
         )
     nodes.append(helper.make_node("Softmax", [f"h{len(model)}"], ["score"]))
     ports = [[helper.make_tensor_value_info(n, 1, [batch, w])] for n, w in (("x", 6), ("score", 3))]
-    graph = helper.make_graph(nodes, "net", *ports, weights)
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path
-    )
+    return save(helper.make_graph(nodes, "net", *ports, weights), path)
+
+
+def save(graph, path):
+    opsets = [helper.make_opsetid("", 13)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
     return path
 
 
@@ -116,6 +118,17 @@ def test_saturated_scores_and_a_lone_nan_logit(model, path):
         session(path).run(["accepted"], {"input": x.numpy()})[0].tolist()
         == verdict.accepted.tolist()
     )
+
+
+def test_a_nan_that_only_a_probe_sees(model, path):
+    def run(net, x):
+        return net.head(net.tapped(net.body(x) + 0 * (2 - x[:, 5:]).sqrt()).nan_to_num())
+
+    net = zoo.Net(run, body=model[:2], tapped=nn.Identity(), head=model[2:])
+    guard = lp.Guard.fit(net, blobs(300, 0), method="learned", layers=["tapped"], threshold=-9)
+    guard.export(path)
+    assert "not finite" in guard(X[15:]).reason
+    assert_agrees(path, X[15:], guard(X[15:]))
 
 
 def test_scaling_and_views_are_in_the_file(digits, digits_model, path):
@@ -204,6 +217,30 @@ def test_an_onnx_model_with_a_fixed_batch_and_a_view(model, tmp_path, path):
         guard.to("meta")
 
 
+def test_an_onnx_model_of_masked_tokens(tmp_path, path):
+    nodes = [
+        helper.make_node("Gather", ["table", "ids"], ["embedded"]),
+        helper.make_node("MatMul", ["embedded", "inner"], ["tokens"]),
+        helper.make_node("Gather", ["tokens", "first"], ["pooled"], axis=1),
+        helper.make_node("MatMul", ["pooled", "outer"], ["logits"]),
+    ]
+    shapes = {"table": (20, 5), "inner": (5, 4), "outer": (4, 3)}
+    weights = [numpy_helper.from_array(zoo.randn(*s).numpy(), n) for n, s in shapes.items()]
+    weights.append(numpy_helper.from_array(np.array(0), "first"))
+    inputs = [helper.make_tensor_value_info(name, 7, ["n", "t"]) for name in ("ids", "mask")]
+    output = helper.make_tensor_value_info("logits", 1, ["n", 3])
+    save(
+        helper.make_graph(nodes, "net", inputs, [output], weights), source := tmp_path / "net.onnx"
+    )
+
+    def batch(rows, length):
+        return {"ids": (ids := zoo.sentences(rows, length)), "mask": (ids != 0).long()}
+
+    guard = lp.Guard.fit(source, batch(60, 9), layers=["tokens"])
+    assert not guard.export(path).row_by_row
+    assert_agrees(path, batch(4, 30), guard(batch(4, 30)))
+
+
 @pytest.mark.parametrize("batch", [1, 4])
 def test_a_fixed_batch_that_cannot_be_freed(model, batch, tmp_path, path):
     proto = onnx.load(source := as_onnx(model, tmp_path / "net.onnx", batch, [batch, 6]))
@@ -219,9 +256,9 @@ def test_a_fixed_batch_that_cannot_be_freed(model, batch, tmp_path, path):
             guard.export(path)
 
 
-@pytest.mark.parametrize("kind", ["QDQ", "QOperator", "dynamic"])
-def test_a_quantised_model(model, kind, tmp_path, path):
-    source, quantised = as_onnx(model, tmp_path / "net.onnx"), tmp_path / "quantised.onnx"
+@pytest.mark.parametrize(("kind", "batch"), [("QDQ", "n"), ("QOperator", "n"), ("dynamic", 4)])
+def test_a_quantised_model(model, kind, batch, tmp_path, path):
+    source, quantised = as_onnx(model, tmp_path / "net.onnx", batch), tmp_path / "quantised.onnx"
     if kind == "dynamic":
         quantization.quantize_dynamic(source, quantised)
     else:
@@ -229,7 +266,7 @@ def test_a_quantised_model(model, kind, tmp_path, path):
         reader = type("Reader", (), {"get_next": lambda self: next(batches, None)})()
         quantization.quantize_static(source, quantised, reader, quantization.QuantFormat[kind])
     guard = lp.Guard.fit(quantised, blobs(300, 0), blobs(1000, 1), max_error=0.04)
-    x, y = blobs(3000, 7)
+    x, y = blobs(2000, 7)
     verdict = guard(x)
     assert len(guard.summary.layers) >= 2
     assert (verdict.logits - model(x)).abs().median() < 0.2

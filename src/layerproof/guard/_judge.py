@@ -65,7 +65,7 @@ class Judge:
         index, rows = prediction.unsqueeze(1), prediction.shape[0]
         odds = self.scorer.log_odds(snapshots, index)
         if tracing():
-            odds = _finite_only(odds, features, snapshots)
+            odds = _finite_only(odds, snapshots if self.scorer.takes_maxima else None)
         else:
             odds = odds.nan_to_num(-math.inf, -math.inf, -math.inf)
         accepted = odds >= (self._bars.index_select(0, prediction) if self._unseen else self._bars)
@@ -103,16 +103,9 @@ class Judge:
         return self
 
 
-def _finite_only(odds: Tensor, features: Tensor, snapshots: Tensor) -> Tensor:
-    """Minus infinity where the odds are not finite, or would be NaN in torch.
-
-    Other runtimes may lose a NaN in a maximum or a ReLU, but never in a sum.
-    """
-
-    def total(values: Tensor) -> Tensor:
-        sums = values.sum((0, 2))
-        return sums if sums.shape == odds.shape else sums.view(-1, odds.shape[0]).sum(0)
-
-    finite = odds + total(features) if features.shape[0] else odds
-    # A logit may be infinite, as a masked class's is.
-    return torch.where(finite - finite + total(snapshots) <= math.inf, odds, -math.inf)
+def _finite_only(odds: Tensor, snapshots: Tensor | None) -> Tensor:
+    """Minus infinity where the odds are not finite, or these snapshots hold NaN."""
+    finite = odds.abs() < math.inf
+    if snapshots is not None:
+        finite = finite & (snapshots.isnan().float().sum((0, 2)) == 0)
+    return torch.where(finite, odds, -math.inf)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -10,7 +10,7 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from layerproof.data import Inputs, Raw, count_rows
+from layerproof.data import Inputs, Raw, count_rows, take
 from layerproof.errors import ModelError, describe
 from layerproof.models._dataflow import Dataflow, Step
 from layerproof.models._layers import Layer
@@ -52,7 +52,7 @@ class OnnxModel(Model):
         first = next(iter(self.inputs.values()))
         self.batch = max(first.shape.dim[0].dim_value, 0) if first.shape.dim else 0
         self.input_type = TYPES.get(first.elem_type, torch.int64)
-        self.row_by_row = self.batch <= 1 and any(n.op_type in PER_BATCH for n in all_nodes(graph))
+        self.row_by_row = any(node.op_type in PER_BATCH for node in all_nodes(graph))
         """It is quantised dynamically, and only alone does an input get a result of its own."""
         versions = {entry.domain or "ai.onnx": entry.version for entry in self._proto.opset_import}
         self.opset = versions.get("ai.onnx", 0)
@@ -117,14 +117,16 @@ class OnnxModel(Model):
             ]
 
         def run(inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
-            rows, size = count_rows(inputs), 1 if self.row_by_row else self.batch
-            if not size or size == rows:
+            rows, size = count_rows(inputs), self.batch
+            if self.row_by_row:  # Copies of a row fill a fixed batch, and leave its scales alone.
+                alone = (cast(Inputs, take(inputs, [row] * (size or 1))) for row in range(rows))
+                parts = [[result[:1] for result in run_once(row)] for row in alone]
+            elif not size or size == rows:
                 scores, *readings = run_once(inputs)
                 return scores, readings
-            parts = [
-                run_once(cycled(inputs, range(start, start + size)))
-                for start in range(0, rows, size)
-            ]
+            else:
+                starts = range(0, rows, size)
+                parts = [run_once(cycled(inputs, range(at, at + size))) for at in starts]
             scores, *readings = (torch.cat(column)[:rows] for column in zip(*parts, strict=True))
             return scores, readings
 

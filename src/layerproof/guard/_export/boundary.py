@@ -97,7 +97,7 @@ class Boundary:
             maker = function if record.transform else "the model's own tokenizer"
             return f"Text after {maker}, which stays outside the file."
         if self._transform_outside:
-            return f"Images after {function}, as floats. Decoding and it stay outside the file."
+            return f"Images after {function}, as floats. That stays outside the file."
         inside = [function] * self._traces_transform
         if self._model.processor and record.canary.parts[0].dtype == "uint8":
             said = "Images after the model's own processor, which stays outside the file."

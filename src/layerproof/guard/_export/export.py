@@ -132,7 +132,7 @@ class _Builder:
             raise ModelError("its code fixes the length of a text")
         proto = traced.proto
         if gap:
-            gap.fill(proto, free_batch=not row_by_row)
+            gap.fill(proto, rows=1 if row_by_row else None)
         _limit_size(sum(t.ByteSize() for t in proto.graph.initializer), "with its guard, it")
         strip(proto)
         trials = [*self.trials, *self._other_lengths(traced.lengths)]

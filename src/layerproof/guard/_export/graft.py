@@ -60,14 +60,14 @@ class Gap(Model):
 
         return run
 
-    def fill(self, proto: onnx.ModelProto, *, free_batch: bool) -> None:
-        """Replace each of the trace's stand-in nodes. The passes share one copy of the weights."""
+    def fill(self, proto: onnx.ModelProto, *, rows: int | None) -> None:
+        """Replace each stand-in node, for batches of so many rows or any. Passes share weights."""
         source = self._source.cut([self._source.output, *(layer.name for layer in self._layers)])
         if source.functions:
             source = inliner.inline_local_functions(source)
         if self._source.opset < self.opset:
             source = version_converter.convert_version(source, self.opset)
-        if free_batch and self._source.batch:
+        if self._source.batch not in (0, rows):
             _free_batch(source.graph, self._source.batch)
         weights = {tensor.name: f"model/{tensor.name}" for tensor in source.graph.initializer}
         for tensor in source.graph.initializer:

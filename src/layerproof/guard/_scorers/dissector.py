@@ -62,6 +62,7 @@ class Dissector(Scorer):
     probes = LinearProbes
     depths = (1.0, 4 / 6, 2 / 6, 5 / 6, 3 / 6, 1 / 6)
     bounded = True
+    takes_maxima = True
     log_weights: Tensor
 
     @classmethod

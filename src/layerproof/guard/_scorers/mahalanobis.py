@@ -19,6 +19,7 @@ class Mahalanobis(Scorer):
     probes = GaussianProbes
     depths = (1.0, 0.5, 0.75, 0.25, 0.05)
     learns = True
+    takes_maxima = True
     weights: Tensor
     offset: Tensor
 

@@ -28,6 +28,8 @@ class Scorer(Fitted):
     """Whether `refined` has any use for labelled rows."""
     bounded: ClassVar[bool] = False
     """Whether users see the score as a share from 0 to 1, rather than as log-odds."""
+    takes_maxima: ClassVar[bool] = False
+    """Whether it reads logits through a maximum alone, in which onnxruntime loses a NaN."""
 
     @classmethod
     def fixed(cls, training: Recording, options: "FitOptions") -> Self:
