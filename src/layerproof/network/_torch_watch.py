@@ -17,6 +17,8 @@ ESCAPES = {
     "is_nonzero", "item", "numpy", "tolist",
 }  # fmt: skip
 """The methods that hand a tensor's values to Python, where tracing loses sight of them."""
+SHAPED_AS = ("expand_as", "view_as", "reshape_as")
+"""These take only a shape from their second argument."""
 
 
 def check_traceable(function: Callable[[Tensor], Tensor], example: Tensor) -> None:
@@ -64,7 +66,9 @@ class _Confined(Tracer):
         self.calls.append((name, [self._noted(x, escapes) for x in tree_leaves((args, kwargs))]))
         # These take only a shape and a type from their first argument.
         blank = name.startswith("new_") or name.endswith("_like")
-        varies = any(id(tensor) in self._values for tensor in tensors_in((args[blank:], kwargs)))
+        read = args[:1] if name in SHAPED_AS else (args[blank:], kwargs)
+        # A view of a constant varies once its base is written to.
+        varies = any(id(t) in self._values or id(t._base) in self._values for t in tensors_in(read))
         if varies:
             result = super().__torch_function__(func, types, args, kwargs)
         else:
