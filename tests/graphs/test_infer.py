@@ -101,6 +101,24 @@ def test_a_drawing_has_a_circle_for_each_node(spreading):
     assert sorted(circle.get("class") for circle in circles) == ["", "absent", *["target"] * 3]
 
 
+@pytest.mark.parametrize(
+    ("premise", "kinds", "dashed"),
+    [
+        ("match(self -- a, a -- b, b -- self)", ["", "", "target"], 0),
+        ("not match(self -> a) and any(neighbour.on)", ["", "absent", "target"], 1),
+    ],
+)
+def test_a_drawn_pattern_holds_the_target(premise, kinds, dashed):
+    text = f"{premise} => class = 1"
+    found = lp.prove_graph_property(zoo.spreading(), text, schema=zoo.FLAG)
+    image = ElementTree.fromstring(found.draw())
+    circles, lines = image.findall(".//{*}circle"), image.findall(".//{*}line")
+    assert sorted(circle.get("class") for circle in circles) == kinds
+    assert sum(line.get("class") == "absent" for line in lines) == dashed
+    target = next(circle for circle in circles if circle.get("class") == "target")
+    assert (target.get("cx"), target.get("cy")) in [(x.get("x1"), x.get("y1")) for x in lines]
+
+
 def molecules(count):
     """Trees of three kinds of atom."""
     random, graphs = np.random.default_rng(0), []

@@ -42,7 +42,8 @@ class _Sketch:
     def __init__(self, premise: Formula, domain: Domain) -> None:
         self.domain, self.rows = domain, 0.0
         self.nodes: list[_Node] = []
-        self.edges: list[tuple[_Node, _Node, bool]] = []
+        self.edges: list[tuple[_Node, _Node, bool, bool]] = []
+        """Each with whether it has an arrow, and whether it must be absent."""
         rooted = domain.head.task == "node"
         self.target = self._node(0, False) if rooted else None
         self._add(premise, self.target, SELF if rooted else GRAPH, int(rooted), False)
@@ -76,7 +77,7 @@ class _Sketch:
     ) -> None:
         node, before = self._node(depth, absent), self.rows
         node.lines += lines
-        self.edges += [(node, at, True)] if at else []
+        self.edges += [(node, at, True, absent)] if at else []
         self._add(body, node, logic.bound_by(name)[0], depth + 1, absent)
         self.rows = max(self.rows, before + max(1, (len(node.lines) + 2) * LINE / ROW))
 
@@ -84,15 +85,20 @@ class _Sketch:
         ring = {}
         for at, name in enumerate(_depth_first(match, match.names[0], [])):
             angle = 2 * math.pi * at / len(match.names)
-            ring[name] = self._node(
-                depth + 0.5 - 0.45 * math.cos(angle), absent, 0.9 + 0.9 * math.sin(angle)
-            )
+            across, down = 0.5 - 0.45 * math.cos(angle), 0.9 + 0.9 * math.sin(angle)
             own = [part for part in logic.conjuncts(match.body) if logic.free(part) == {name}]
-            ring[name].lines = [SELF] * (name == SELF) + [
-                x for part in own for x in self._label(part, name)
-            ]
+            lines = [line for part in own for line in self._label(part, name)]
+            if name == SELF and self.target:
+                ring[name] = self.target
+                if not self.edges:
+                    self.target.y += ROW * down
+                # What a missing pattern asks of the target is not asked of it by the premise.
+                lines = [] if absent else lines
+            else:
+                ring[name] = self._node(depth - bool(self.target) * 0.5 + across, absent, down)
+            ring[name].lines += lines
         self.edges += [
-            (ring[link.source], ring[link.target], not link.both) for link in match.links
+            (ring[link.source], ring[link.target], not link.both, absent) for link in match.links
         ]
         self.rows += 2.7
 
@@ -100,11 +106,11 @@ class _Sketch:
         return textwrap.wrap(write(formula, self.domain, name).replace(f"{name}.", ""), 28)
 
     def elements(self) -> Iterator[str]:
-        for source, target, arrow in self.edges:
+        for source, target, arrow, absent in self.edges:
             start, stop = np.array([source.x, source.y]), np.array([target.x, target.y])
-            stop -= RADIUS * (stop - start) / np.linalg.norm(stop - start)
+            stop -= RADIUS * (stop - start) / max(RADIUS, float(np.linalg.norm(stop - start)))
             ends = 'x1="{:.0f}" y1="{:.0f}" x2="{:.0f}" y2="{:.0f}"'.format(*start, *stop)
-            style = ' class="absent"' * source.absent + ' marker-end="url(#arrow)"' * arrow
+            style = ' class="absent"' * absent + ' marker-end="url(#arrow)"' * arrow
             yield f"<line {ends}{style}/>"
         for node in self.nodes:
             kind = "target" if node is self.target else "absent" * node.absent
