@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 from torch_geometric.nn import GAE, Sequential
 
 from layerproof.errors import ModelError, describe
@@ -28,12 +28,26 @@ HETEROGENEOUS = {"HeteroConv", "HGTConv", "HANConv"}
 LINK_PREDICTION = "is a link-prediction model, and only node and graph tasks are supported"
 
 
+class _Batch(Batch):  # type: ignore[misc]
+    @property
+    def ptr(self) -> Tensor:
+        """Worked out on demand, since a model that reads it has no trace for all graphs."""
+        sizes = torch.bincount(self.batch, minlength=self.num_graphs)
+        return nn.functional.pad(sizes.cumsum(0), (1, 0))
+
+
 @dataclass(frozen=True)
 class Calling:
     """The role of each parameter of `forward`. With none, it takes one `Data`."""
 
     roles: tuple[tuple[str, str], ...]
     by_position: int = 0
+    batched: bool = True
+    """Otherwise it is given one graph, with no `batch`."""
+
+    @property
+    def takes_batch(self) -> bool:
+        return not self.roles or any(role == "batch" for _, role in self.roles)
 
     @staticmethod
     def of(module: nn.Module, name: str) -> "Calling":
@@ -68,13 +82,15 @@ class Calling:
         edges: Tensor,
         batch: Tensor,
         count: int,
-        extra: dict[str, Tensor] | None = None,
+        extra: dict[str, Any] | None = None,
     ) -> Any:
         """`edges` holds the edge features, and `count` is the number of graphs.
 
-        `extra` has further tensors by their roles, which are handed over as they are.
+        `extra` has further values by their roles, which are handed over as they are.
         """
-        given = {"x": x[:, 0] if form.flat_nodes else x, "edge_index": edge_index, "batch": batch}
+        given = {"x": x[:, 0] if form.flat_nodes else x, "edge_index": edge_index}
+        if self.batched:
+            given["batch"] = batch
         if form.whole_nodes:
             given["x"] = given["x"].long()
         if form.weighted:
@@ -84,7 +100,7 @@ class Calling:
             given["edge_attr"] = values.long() if form.whole_edges else values
         given |= extra or {}
         if not self.roles:
-            return module(Data(**given, num_graphs=count, batch_size=count))
+            return module(_Batch(**given, _num_graphs=count) if self.batched else Data(**given))
         taken = {role for _, role in self.roles}
         if "edge_attr" not in taken and edges.shape[1] == 1:
             given.setdefault("edge_weight", edges[:, 0])

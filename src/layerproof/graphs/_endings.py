@@ -18,9 +18,9 @@ ENDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 class Endings(TorchFunctionMode):
     """Notes each call of such a function, and leaves out the one with the number `skip`."""
 
-    def __init__(self, skip: int | None = None) -> None:
+    def __init__(self, skip: int | None = None, skipped: list[object] | None = None) -> None:
         super().__init__()
-        self.skip = skip
+        self.skip, self.skipped = skip, [] if skipped is None else skipped
         self.calls: list[tuple[str, Tensor, Tensor]] = []
 
     def __torch_function__(
@@ -33,8 +33,11 @@ class Endings(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name not in ENDINGS or not args:
             return func(*args, **(kwargs or {}))
-        # A copy, since the model may go on to write to the scores.
-        result = args[0].clone() if len(self.calls) == self.skip else func(*args, **(kwargs or {}))
+        if len(self.calls) == self.skip:
+            self.skipped.append((name, args[1:], kwargs))
+            result = args[0].clone()  # The model may go on to write to the scores.
+        else:
+            result = func(*args, **(kwargs or {}))
         self.calls.append((name, args[0], result))
         return result
 

@@ -64,6 +64,22 @@ class GraphModel:
         found._host = None if device == CPU else self.host
         return found
 
+    def unbatched(self, graph: Graphs) -> "GraphModel | None":
+        """It is given no `batch`. None if it takes none anyway, or fails on this graph without."""
+        if not self._calling.takes_batch:
+            return None
+        found = self.fresh()
+        found._calling = replace(self._calling, batched=False)
+        found.ending = found._skip = None
+        try:
+            outputs = found._call(*found.tensors(graph), 1)
+        except ModelError:
+            return None
+        if outputs.numel() != self.width * (len(graph.x) if self.task == "node" else 1):
+            raise ModelError(f"it gives outputs of shape {tuple(outputs.shape)}")
+        found._observe(graph)
+        return found
+
     def placed(self, device: torch.device, sample: Graphs) -> "GraphModel":
         """It must give the same outputs there."""
         if device == self.device:
@@ -100,9 +116,13 @@ class GraphModel:
         batch: Tensor,
         count: int = 1,
         extra: dict[str, Tensor] | None = None,
+        noted: list[object] | None = None,
     ) -> Tensor:
-        """(nodes or graphs, outputs), before any final softmax or sigmoid."""
-        with Endings(self._skip) if self.ending else nullcontext():
+        """(nodes or graphs, outputs), before any final softmax or sigmoid.
+
+        The call that is left out is added to `noted`.
+        """
+        with Endings(self._skip, noted) if self.ending else nullcontext():
             raw = self._call(x, edge_index, edges, batch, count, extra).reshape(-1, self.width)
         return raw if self._scaling[2] is None else raw * self._scaling[2][1] + self._scaling[2][0]
 
@@ -138,6 +158,16 @@ class GraphModel:
         plain = self._call(*self.tensors(graph), 1)
         return not touched and torch.equal(offered.nan_to_num(), plain.nan_to_num())
 
+    def makes_own_features(self, graphs: Graphs) -> bool:
+        """Whether it runs without `x`, and then gives other outputs than with these graphs'."""
+        graph = _path(graphs, 7)
+        try:
+            without = self._call(*self.tensors(graph), 1, {"x": None, "num_nodes": len(graph.x)})
+        except ModelError:
+            return False
+        given = self._call(*self.tensors(graph), 1)
+        return without.shape != given.shape or not torch.allclose(without, given, equal_nan=True)
+
     def _scale(self, features: Sequence[Feature]) -> Tensor | None:
         rows = [(float(feature.mean), float(feature.std)) for feature in features]
         return torch.tensor(rows, dtype=self.dtype).T if any(f.scaled for f in features) else None
@@ -149,7 +179,7 @@ class GraphModel:
         edges: Tensor,
         batch: Tensor,
         count: int,
-        extra: dict[str, Tensor] | None = None,
+        extra: dict[str, Any] | None = None,
     ) -> Tensor:
         x, edges = (
             rows if scale is None or not rows.shape[1] else (rows - scale[0]) / scale[1]
@@ -204,7 +234,7 @@ class GraphModel:
         endings = set()
         for graph in graphs:
             calls.clear()
-            with Endings() as seen:
+            with torch.inference_mode(False), torch.no_grad(), Endings() as seen:
                 outputs = self._call(*self.tensors(graph), 1)
             endings.add((seen.final(outputs.reshape(-1, self.width)), len(seen.calls) - 1))
         for hook in hooks:

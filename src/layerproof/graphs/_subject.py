@@ -141,11 +141,18 @@ def _first_that_runs(
     module: nn.Module, name: str, readings: Iterator[Graphs] | list[Graphs], schema: Schema
 ) -> tuple[GraphModel, Graphs, list[str]]:
     errors = []
-    for graphs, notes in (found for reading in readings for found in _variants(module, reading)):
+    variants = ((reading, *found) for reading in readings for found in _variants(module, reading))
+    for reading, graphs, notes in variants:
         try:
             if len(declared(schema, False).features) not in (0, graphs.x.shape[1]):
                 describe_table(declared(schema, False), graphs.x, edge=False)
-            return GraphModel(module, name, graphs, schema), graphs, notes
+            model = GraphModel(module, name, graphs, schema)
+            if not reading.x.shape[1] and model.makes_own_features(graphs):
+                raise ModelError(
+                    f"{name} makes its own features for graphs without x; give the graphs "
+                    "those features as x"
+                )
+            return model, graphs, notes
         except (ModelError, DataError) as error:
             errors.append(error)
     # A model that ran, and was refused for what it gave, says more than one that did not run.

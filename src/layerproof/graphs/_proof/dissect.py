@@ -15,9 +15,10 @@ from layerproof.graphs._model import GraphModel
 from layerproof.graphs._proof import rows
 from layerproof.graphs._proof.program import Program, Step
 from layerproof.graphs._proof.purity import check_pure
-from layerproof.graphs._proof.routes import Index, route
+from layerproof.graphs._proof.routes import Index, route, with_batch
 from layerproof.graphs._proof.rows import FACTORIES, RESHAPES, Looped, Sizes
 from layerproof.graphs._proof.sizes import SIZED
+from layerproof.graphs._proof.unbatched import check_unbatched, same_networks
 from layerproof.network.symbolic import Call, apply, operator_name, trace
 
 PROBES = (Sizes(53, 149), Sizes(1013, 2069))
@@ -26,6 +27,22 @@ PROBES = (Sizes(53, 149), Sizes(1013, 2069))
 
 def dissect(model: GraphModel, ignores_edges: bool = False) -> Program:
     """Every operator must treat each row alone, or move rows along edges, or aggregate them."""
+    program = _program(model, ignores_edges)
+    check_unbatched(
+        model,
+        _probe(model, PROBES[0]),
+        lambda alone: _same(program, _program(alone, ignores_edges)),
+    )
+    return program
+
+
+def _same(ours: Program, theirs: Program) -> bool:
+    kinds = [[(s.level, s.kind, s.size) for s in p.aggregations] for p in (ours, theirs)]
+    stages = [[*p.stages.values(), p.readout] for p in (ours, theirs)]
+    return kinds[0] == kinds[1] and same_networks(*stages)
+
+
+def _program(model: GraphModel, ignores_edges: bool) -> Program:
     (output, first), (_, second) = (_read(model, sizes, ignores_edges) for sizes in PROBES)
     if first != second:
         raise ModelError(f"{SIZED}, or keeps state from one graph to the next")
@@ -80,7 +97,8 @@ def _read(model: GraphModel, sizes: Sizes, ignores_edges: bool) -> tuple[Step, l
 def _typed(node: fx.Node, args: Any, kwargs: Any, sizes: Sizes) -> Any:
     result = node.meta.get("val")
     dtype = next((leaf.dtype for leaf in tree_leaves(result) if isinstance(leaf, Tensor)), None)
-    call, name = Call(node.target, args, kwargs, node.name, dtype), operator_name(node.target)
+    name = operator_name(node.target)
+    call = with_batch(Call(node.target, args, kwargs, node.name, dtype))
     shapes = fx.node.map_arg(node.args, lambda operand: operand.meta.get("val"))
     varying = [leaf for leaf in call.leaves if isinstance(leaf, Step | Looped | Index)]
     if name == "getitem" and isinstance(args[0], list | tuple):

@@ -41,7 +41,8 @@ PURE = (
     abc.ABC, argparse.Namespace, enum.Enum, enum.IntEnum, enum.ReprEnum, enum.StrEnum,
     typing.Generic, vars(typing)["OrderedDict"],
     math, torch.nn.functional, torch.Tensor, torch.Size, torch.FloatTensor, torch.LongTensor,
-    torch.device, torch.finfo, torch.is_tensor, vars(torch.jit)["is_scripting"],
+    torch.device, torch.finfo, torch.is_tensor, torch.is_grad_enabled,
+    vars(torch.jit)["is_scripting"],
     np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0],
     vars(copyreg)["_reconstructor"],
 )  # fmt: skip

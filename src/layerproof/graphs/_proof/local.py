@@ -18,6 +18,7 @@ from layerproof.graphs._model import GraphModel
 from layerproof.graphs._proof.condense import condensed
 from layerproof.graphs._proof.purity import check_pure
 from layerproof.graphs._proof.shapes import WHOLE, shapes
+from layerproof.graphs._proof.unbatched import check_unbatched, same_networks
 from layerproof.graphs._sampling import with_features
 from layerproof.graphs._unroll import unrolled
 from layerproof.network import Network
@@ -68,9 +69,11 @@ class Local:
                 raise ModelError(
                     f"a substructure has {x.shape[1]} features in all; the limit is {MAX_INPUTS}"
                 )
-            network = condensed(unrolled(self.model, graphs[0], 0 if node_task else None))
-            check_pure(
-                self.model, graphs[0], any_edges=False, ignores_edges=self.domain.ignores_edges
+            network = self._unrolled(self.model, graphs[0])
+            check_unbatched(
+                self.model,
+                graphs[0],
+                lambda alone: same_networks([network], [self._unrolled(alone, graphs[0])]),
             )
             if network.ending:
                 raise ModelError(f"its {network.ending} is not piecewise linear")
@@ -78,6 +81,11 @@ class Local:
             theirs = theirs[:: structure.nodes if node_task else 1]
             self._networks[structure] = network, margin(network(x), theirs, self.model.ending)
         return self._networks[structure]
+
+    def _unrolled(self, model: GraphModel, graph: Graphs) -> Network:
+        network = condensed(unrolled(model, graph, 0 if self.domain.head.task == "node" else None))
+        check_pure(model, graph, any_edges=False, ignores_edges=self.domain.ignores_edges)
+        return network
 
     def ask(
         self, formula: Formula, structure: Structure, side: int, deadline: float

@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -21,8 +21,8 @@ BOOKKEEPING = re.compile(r"_.*_|_abc_impl|_field_defaults")
 """What Python itself keeps in a class."""
 
 
-def check_reach(found: Sequence[tuple[str, Attribute]], ran: set[CodeType]) -> None:
-    """`ran` is the code outside the libraries that ran in a pass."""
+def check_reach(found: Sequence[tuple[str, Attribute]], ran: set[CodeType]) -> Container[int]:
+    """`ran` is the code outside the libraries that ran in a pass. Returns the ids reached."""
     reach = _Reach(ran)
     for _, attribute in found:
         reach.kinds |= dict.fromkeys(filter(is_users, type(attribute.owner).__mro__))
@@ -35,6 +35,7 @@ def check_reach(found: Sequence[tuple[str, Attribute]], ran: set[CodeType]) -> N
     reach.check_stores()
     for code in ran - reach.codes:
         raise ModelError(f"it runs {code.co_qualname}, which is no part of the module")
+    return reach.seen
 
 
 class _Reach:

@@ -21,6 +21,7 @@ from layerproof.graphs._proof.rows import (
 from layerproof.network.symbolic import Call, operator_name
 
 SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce")
+COPIES = (*RESHAPES, "expand", "clone", "alias", "detach", "_to_copy")
 ENDS = ("source", "target")
 
 
@@ -29,6 +30,22 @@ class Index:
     role: str
     """`pairs` is edge_index, `source` and `target` its rows, and `every` counts the nodes."""
     looped: bool = False
+
+
+def with_batch(call: Call) -> Call:
+    """A zero for each node is the batch of one graph, wherever the model uses it as one."""
+    name, args = operator_name(call.target), list(call.args)
+    at = 2 if name in SCATTERS else 0
+    if (name in SCATTERS or (name == "max" and len(args) == 1)) and _is_zeros(args[at]):
+        args[at] = Index("batch")
+        return replace(call, args=tuple(args))
+    return call
+
+
+def _is_zeros(step: Any) -> bool:
+    while isinstance(step, Step) and step.call and operator_name(step.call.target) in COPIES:
+        step = step.call.args[0]
+    return isinstance(step, Step) and step.level == "node" and filled(step, 0)
 
 
 def route(call: Call, given: Any, result: Any, sizes: Sizes) -> Any:

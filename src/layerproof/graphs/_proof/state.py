@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import MethodType, ModuleType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, device, nn
 
 from layerproof.graphs._proof.sizes import Size
 
@@ -93,6 +93,8 @@ class _Reader(pickle.Pickler):
     def persistent_id(self, item: Any) -> object:
         if isinstance(item, Size):
             return "size"
+        if isinstance(item, device):
+            return str(item)
         if isinstance(item, int | float):
             self.attribute.numbers.append(repr(item))
         if isinstance(item, Tensor):

@@ -13,6 +13,17 @@ from torch.utils._pytree import tree_leaves
 
 from layerproof.errors import ModelError
 from layerproof.graphs._calling import MOVES
+from layerproof.graphs._proof.circumstances import (
+    HISTORY,
+    PLACES,
+    Circumstances,
+    Topic,
+    Tracked,
+    changes_no_value,
+    is_device,
+    model_is_asking,
+    on_the_cpu,
+)
 from layerproof.graphs._proof.rows import ELEMENTWISE, FACTORIES
 from layerproof.graphs._proof.sizes import SIZED, Counts, Size, is_capped, revealed
 from layerproof.graphs._proof.state import STATEFUL, storage
@@ -25,11 +36,10 @@ ARGUMENTS = (
 """Besides tensors. Torch could call back into anything else."""
 RANKS, SHAPES, AMOUNTS = ("dim", "ndim", "ndimension"), ("size", "shape"), ("numel", "nelement")
 FACTS = (
-    *RANKS, *SHAPES, *AMOUNTS, "len", "dtype", "device", "layout", "element_size", "itemsize",
-    "is_floating_point", "is_complex", "is_sparse", "is_nested", "is_cpu", "is_cuda", "type",
-    "requires_grad", "setitem",
+    *RANKS, *SHAPES, *AMOUNTS, *PLACES, "len", "dtype", "layout", "element_size", "itemsize",
+    "is_floating_point", "is_complex", "is_sparse", "is_nested", "requires_grad",
 )  # fmt: skip
-"""The calls that may give something other than tensors for a tensor that depends on the graph."""
+"""What Python may be told of a tensor that depends on the graph."""
 HIDDEN = ("numpy", "array", "dlpack", "data_ptr", "storage", "untyped_storage", "reduce_ex")
 """Ways to a tensor's memory, through which it could be read or written unseen."""
 RESHAPING = ("view", "reshape")
@@ -39,6 +49,9 @@ SHAPING = (
 )  # fmt: skip
 """The calls that may be given a size. The trace shows what they do with it."""
 LITERALS = ("tensor", "as_tensor", "asarray", "new_tensor", "new")
+GRADIENT_MODE = "set_grad_enabled"
+ZEROS = ("zeros", "new_zeros", "zeros_like")
+CASTS = ("long", "to", "type", "type_as")
 MAY_COPY = ("contiguous", "reshape", "reshape_as", "flatten", "ravel")
 EDGE_FEATURES = "it computes something else if the graph has edge features"
 ONE_ROW = "it computes something else on a graph with one node or one edge"
@@ -53,6 +66,7 @@ class Watch(TorchFunctionMode):
         held: Mapping[int, object],
         least: dict[int, int],
         spare: Tensor,
+        circumstances: Circumstances,
     ) -> None:
         """`given` is x, edge_index, the edge features and batch. `held` names the model's own.
 
@@ -62,12 +76,17 @@ class Watch(TorchFunctionMode):
         self.faults: list[str] = []
         """Kept as well as raised, since a library could catch that."""
         self.record: list[object] = []
+        """The calls that compute something."""
+        self.asked: set[Topic] = set()
         self.read: set[int] = set()
         """The storage of each tensor that a call was given."""
         self.busy = False
         """Torch is running one of the model's calls."""
-        self._counts, self._batch, self._held = Counts(least, self.refuse), given[3], held
-        self._spare = spare
+        self._counts, self._held = Counts(least, self.refuse), held
+        self._spare, self._circumstances = spare, circumstances
+        self._given = set(map(storage, given))
+        self._zeros = {storage(given[3])}
+        """The storages that hold only zeros, as the batch of one graph does."""
         self._numbers = {id(tensor): (at, tensor) for at, tensor in enumerate(given)}
         self._varying = {storage(t) for t in (given if least else given[::2]) if t.numel()}
         self._loose: set[int] = set()
@@ -95,12 +114,26 @@ class Watch(TorchFunctionMode):
         actual, named = revealed((args, kwargs or {}), leaves)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if any(tensor is self._spare for tensor in tensors):
-            moved = name in MOVES and args[0] is self._spare
+            moved = name in (*MOVES, "cuda") and args[0] is self._spare
             return self._spare if moved else self.refuse(EDGE_FEATURES)
+        if changes_no_value(name, leaves):
+            return leaves[0]
+        if name != "device":
+            actual = tuple(map(on_the_cpu, actual))
+            named = {key: on_the_cpu(value) for key, value in named.items()}
         self._check_arguments(name, leaves)
         varies = self._varies(name, leaves)
         self._check_call(name, args, tensors, varies)
-        self.record.append((name, [self._noted(leaf) for leaf in leaves]))
+        if (name not in FACTS or (name == "type" and len(leaves) > 1)) and name != GRADIENT_MODE:
+            noted = [self._noted(leaf) for leaf in leaves if not is_device(leaf)]
+            self.record.append(
+                (
+                    getattr(func, "__name__", ""),
+                    name,
+                    [key for key in named if key != "device"],
+                    noted,
+                )
+            )
         self.read |= set(map(storage, tensors))
         loose = [t for t in tensors if id(t) in self._loose and name not in RESHAPING]
         versions = [tensor._version for tensor in tensors]
@@ -118,7 +151,11 @@ class Watch(TorchFunctionMode):
         self._follow(name, tensors, written, made, varies)
         if loose or (name == "squeeze" and self._squeezes_rows(*actual, **named)):
             self._loose |= {id(t) for t in made if t.ndim and len(t) in self._counts.least}
-        return result if made else self._told(name, result, varies, bool(loose))
+        if made:
+            return result
+        if tensors and name in (*PLACES, "requires_grad") and model_is_asking():
+            return self._pretended(name, tensors[0], result)
+        return self._told(name, result, varies, bool(loose))
 
     def _check_arguments(self, name: str, leaves: list[Any]) -> None:
         for leaf in leaves:
@@ -135,9 +172,10 @@ class Watch(TorchFunctionMode):
                 self.refuse(f"it hands torch's {name} a {type(leaf).__name__}, which is not traced")
 
     def _varies(self, name: str, leaves: list[Any]) -> bool:
-        if name == "max" and leaves[0] is self._batch and all(x is None for x in leaves[1:]):
-            return False  # The batch of one graph is all zeros.
-        blank = name in FACTORIES and not self._counts.least  # It takes only a shape and a type.
+        if name == "max" and all(x is None for x in leaves[1:]):
+            return storage(leaves[0]) in self._varying - self._zeros
+        # Of its first argument it takes only a shape and a type.
+        blank = name in FACTORIES and "_" in name and not self._counts.least
         return any(
             isinstance(leaf, Size) or (isinstance(leaf, Tensor) and storage(leaf) in self._varying)
             for leaf in leaves[blank:]
@@ -151,6 +189,8 @@ class Watch(TorchFunctionMode):
         copied = listed and any(storage(tensor) in self._varying for tensor in own)
         if name in HIDDEN or copied or (varies and name == "data"):
             self.refuse(f"it reads a tensor's values with {name}, which is not traced")
+        if name in HISTORY and model_is_asking():
+            self.refuse(f"it reads a tensor's {name}, which differs with gradients")
         if name in ("setitem", "full_like") and isinstance(args[-1], Size):
             self.refuse(SIZED)
         if name in ("getitem", "setitem") and is_capped(args[0].shape, args[1], self._counts):
@@ -168,6 +208,9 @@ class Watch(TorchFunctionMode):
             self._numbers.setdefault(id(tensor), (len(self._numbers), tensor))
         if varies:
             self._varying |= set(map(storage, (*made, *written)))
+        if name in ZEROS or (name in CASTS and made and storage(tensors[0]) in self._zeros):
+            self._zeros.add(storage(made[0]))
+        self._zeros -= set(map(storage, written))
         if not self._held.keys().isdisjoint(map(storage, written)):
             self.refuse(f"{STATEFUL}, in a tensor that it writes to")
         if not self._twins.isdisjoint(map(storage, written)):
@@ -176,9 +219,18 @@ class Watch(TorchFunctionMode):
             pair = {storage(tensors[0]), storage(made[0])}
             self._twins |= pair if len(pair) == 2 else set()
 
+    def _pretended(self, name: str, tensor: Tensor, actual: Any) -> Any:
+        if name in PLACES:
+            self.asked.add("device")
+            return self._circumstances.place(name, actual)
+        self.asked.add("tracked")
+        kind = Tracked.INPUTS if storage(tensor) in self._given else Tracked.RESULTS
+        kind = Tracked.WEIGHTS if storage(tensor) in self._held else kind
+        return tensor.is_floating_point() and kind <= self._circumstances.tracked
+
     def _told(self, name: str, result: Any, varies: bool, loose: bool) -> Any:
         """What Python is given for a result that is no tensor."""
-        if varies and name not in FACTS:
+        if varies and name not in (*FACTS, "setitem"):
             self.refuse(f"it reads a value that depends on the graph with {name}")
         if loose and name in (*RANKS, *SHAPES):
             self.refuse(f"{ONE_ROW}; give squeeze() its axis")
@@ -199,7 +251,7 @@ class Watch(TorchFunctionMode):
         if isinstance(leaf, Size):
             return "size", leaf._actual
         if not isinstance(leaf, Tensor):
-            return leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf)
+            return leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(on_the_cpu(leaf))
         if id(leaf) in self._numbers:
             return self._numbers[id(leaf)][0]
         self._numbers[id(leaf)] = len(self._numbers), leaf
