@@ -18,7 +18,7 @@ def split_dense(graph: Graph, node: NodeProto) -> None:
         pad = graph.maker(x, "Pad")
         pads = graph.value(pad.input[1]) if pad and len(pad.input) == 3 else None
         zeros = pad and pads and not _repeats(pad) and graph.value(pad.input[2]) == 0
-        if pad and zeros and pads[:3] == [0, 0, 0] and pads[3] > 0:
+        if pad and pads and zeros and pads[:3] == [0, 0, 0] and pads[3] > 0:
             x, weight = pad.input[0], weight[: -pads[3]]
         hidden = graph.add("Relu", graph.add("Gemm", x, weight, bias))
         layers.append(graph.add("Unsqueeze", hidden, np.zeros(1, np.int64)))
