@@ -1,6 +1,6 @@
 """Two workers against one single-threaded process, on scoring and on proofs, locally and on Ray.
 
-python benchmarks/scale_out.py DATA [--seconds 40]
+python benchmarks/scale_out.py DATA [--seconds 45]
 
 "whole" is the gain over the whole call, and "steady" leaves out the time up to the first tenth of
 the results, in which workers start. "main" is the main process's CPU time as a share of one
@@ -85,7 +85,7 @@ def measure(run: Run, **where: object) -> tuple[object, int, float, float, float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seconds", type=float, default=40, help="Of work for one process.")
+    parser.add_argument("--seconds", type=float, default=45, help="Of work for one process.")
     given = parser.parse_args()
     print("| work | rows | workers | seconds | whole | steady | main | same results |")
     print("|---" * 8 + "|")

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -183,6 +184,16 @@ def test_bad_data_is_refused_before_any_work(saved, data, message):
     assert not list(Path().glob("*out.csv*"))
 
 
+def test_a_later_file_that_does_not_suit_the_model_is_found_first(saved):
+    np.save("narrow.npy", np.zeros((5, 2), np.float32))
+    with pytest.raises(lp.LayerproofError, match=r"narrow\.npy: "):
+        lp.score_files(saved, ["a.npy", "narrow.npy"], "out.csv", progress=pytest.fail)
+
+
+def test_the_output_may_be_a_device(saved):
+    assert lp.score_files(saved, FILES, os.devnull).rows == 1902
+
+
 def test_an_input_is_not_overwritten(saved):
     with pytest.raises(lp.LayerproofError, match="one of the inputs"):
         lp.score_files(saved, FILES, "./=b.csv")
@@ -203,6 +214,7 @@ def test_a_workers_error_is_raised_as_it_is(model):
 
 
 def test_workers_fit_and_score_images_as_one_process_does(digits, digits_model, photos, elsewhere):
+    elsewhere["workers"] = 1 if elsewhere["ray"] else 2  # Each one on Ray must import torch.
     options = {"calibration": digits["calibration"], "max_error": 0.1, "views": "shift"}
     for name, where in ("alone", {}), ("shared", elsewhere):
         (guard := lp.Guard.fit(digits_model, photos, **options, **where)).save(name)

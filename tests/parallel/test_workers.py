@@ -80,6 +80,15 @@ def test_a_function_that_cannot_travel_is_refused():
             list(pool.run(lambda _, thing=thing: thing, [0]))
 
 
+def test_workers_that_die_as_they_start_are_given_up():
+    class Fatal:
+        def __reduce__(self):
+            return os._exit, (3,)
+
+    with Workers(2, fork=False) as pool, pytest.raises(WorkerError, match="status 3"):
+        list(pool.run(Fatal(), [0]))
+
+
 def test_workers_are_spawned_once_cuda_is_in_use(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_initialized", lambda: True)
     with Workers(2) as pool:

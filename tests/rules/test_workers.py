@@ -22,14 +22,15 @@ def test_proofs_on_ray_agree_with_one_process(ray_address, layer, monkeypatch):
             module,
             layer=layer,
             **OPTIONS,
-            **({"workers": 1} if layer == "input" else {"ray": "auto"}),
+            workers=1,
+            ray=None if layer == "input" else "auto",
             progress=lambda *_: unpicklable.close(),
         )
         # So that even boxes this quick are cut up and shared.
         monkeypatch.setattr(atlas, "PIECE_SECONDS", 1e-9)
         monkeypatch.setattr(atlas, "MAX_PIECES", 4)
         shared.clear()
-        statuses = [rule.status for rule in rules.prove(600, ray="auto")]
+        statuses = [rule.status for rule in rules.prove(600, 1, ray="auto")]
     assert any(shared)
     assert statuses == [rule.status for rule in rules.prove(600, workers=1)]
     assert statuses == [rule.status for rule in rules]

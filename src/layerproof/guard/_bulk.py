@@ -122,9 +122,8 @@ class _Files:
             counts.append(stream.dataset.rows)
             with blaming(name):
                 self.guard._state.observer.feeder.check_scale(stream.first.inputs)
-                rows = take(stream.first.inputs, slice(SHOWN_ROWS))
-                if not count_rows(example):
-                    self.guard(example := rows)
+                self.guard(rows := take(stream.first.inputs, slice(SHOWN_ROWS)))
+            example = example if count_rows(example) else rows
         return None if None in counts else sum(filter(None, counts)), example
 
     def jobs(self, first: int, skipped: int, with_files: bool) -> Iterator[_Job]:
