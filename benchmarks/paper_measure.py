@@ -1,13 +1,14 @@
 """Run every method of the DISSECTOR paper on one subject, and keep each input's scores.
 
-`paper_tables.py` turns what this keeps into the tables of docs/paper.md. The mutants make this a
-job for a GPU: on two cores, only `lenet` takes minutes rather than hours.
+`paper_tables.py` turns what this keeps into the tables of docs/paper.md. Without a GPU, give
+`--rows`: PGD, the mutants and the perturbed Mahalanobis detector then take only so many inputs.
 """
 
 import json
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from torch import Tensor
 
 import layerproof as lp
 from layerproof.devices import exact_float32, pick_device
-from layerproof.guard._scorers import Growth
+from layerproof.guard._scorers import Growth, log_odds
 from layerproof.guard._scorers.dissector import Dissector
 
 MAX_ERROR = {"lenet": 0.005, "cifar10": 0.02, "cifar100": 0.05, "resnet50": 0.05}
@@ -35,12 +36,11 @@ GROWTHS = [
 ]
 
 
-def methods(name: str) -> dict[str, dict[str, object]]:
+def methods(name: str, mutants: int) -> dict[str, dict[str, object]]:
     rate = 0.05 if name == "lenet" else 0.005
     return {
         "default": {"max_error": MAX_ERROR[name], "attack_check": True, "allow_unseen": True},
         "dissector": {"method": "dissector"},
-        "msp": {"method": "msp"},
         "mahalanobis": {"method": "mahalanobis"},
         "mahalanobis, perturbed": {"method": "mahalanobis", "perturbation": 0.001},
         "mahalanobis, last layer": {"method": "mahalanobis", "layers": [LAST_STAGE[name]]},
@@ -48,23 +48,28 @@ def methods(name: str) -> dict[str, dict[str, object]]:
             f"mutants {operator}": {
                 "method": "mutants",
                 "operator": operator,
+                "mutants": mutants,
                 "mutation_rate": rate,
             }
             for operator in ("gf", "nai", "ws", "ns")
+            if mutants
         },
     }
 
 
-def attacked(subject: Prepared, batch: int) -> dict[str, Tensor]:
+def attacked(subject: Prepared, batch: int, rows: int | None) -> dict[str, Tensor]:
     """The successful attacks: those that a guard which accepts everything lets through."""
-    train, test = subject.raw
-    options = {"method": "msp", "threshold": -1e9, "allow_unseen": True, "batch_size": batch}
-    guard = lp.Guard.fit(subject.model, train, **options)
+    options = {"method": "msp", "threshold": -1e9, "allow_unseen": True}
+    guard = lp.Guard.fit(subject.model, subject.pixels("train", 64), **options)
     # The second L2 step has a norm of 0.016, where the first has that root mean square.
-    kinds = {"fgsm": "fgsm", "l2": "fgsm-l2", "pgd": "pgd"}
-    kinds["l2 norm"] = f"fgsm-l2:{0.016 / subject.test[0][0].numel() ** 0.5}"
-    found = {k: guard.study(test, attacks=a, batch_size=batch).evasions for k, a in kinds.items()}
-    return {kind: torch.stack([e.input for e in rows]) for kind, rows in found.items() if rows}
+    small = f"fgsm-l2:{0.016 / subject.test[0][0].numel() ** 0.5}"
+    kinds = {"fgsm": ("fgsm", None), "l2": ("fgsm-l2", None), "pgd": ("pgd", rows)}
+    found = {}
+    for kind, (attack, count) in {**kinds, "l2 norm": (small, rows and 4 * rows)}.items():
+        study = guard.study(subject.pixels("test", count), attacks=attack, batch_size=batch)
+        if study.evasions:
+            found[kind] = torch.stack([evasion.input for evasion in study.evasions])
+    return found
 
 
 def columns(method: str, verdict: lp.Verdict) -> dict[str, Tensor]:
@@ -72,6 +77,7 @@ def columns(method: str, verdict: lp.Verdict) -> dict[str, Tensor]:
     if method == "default":
         found |= {f"check {name}": -alarm for name, alarm in verdict.alarms.items()}
         found |= {"accepted": verdict.accepted, "prediction": verdict.prediction}
+        found["msp"] = log_odds(verdict.logits, verdict.prediction[:, None])
     if method == "dissector":  # The probes are the same under every growth.
         for growth in GROWTHS:
             weights = growth.log_weights(len(verdict.layers)).to(verdict.logits.device)
@@ -82,33 +88,47 @@ def columns(method: str, verdict: lp.Verdict) -> dict[str, Tensor]:
     return found
 
 
+def fitted(
+    subject: Prepared, method: str, options: dict[str, object], batch: int, rows: int | None
+) -> lp.Guard:
+    train, calibration = subject.train, subject.calibration
+    if method == "default":  # On pixels, since its attack check measures steps in them.
+        train = subject.pixels("train")
+    elif method.startswith("mutants"):
+        count = rows and rows // 4
+        train, calibration = (train[0][:count], train[1][:count]), None
+    elif "perturbed" in method:
+        calibration = calibration[0][:rows], calibration[1][:rows]
+    elif "last" in method:
+        calibration = None
+    return lp.Guard.fit(subject.model, train, calibration, batch_size=batch, **options)
+
+
 def quality(
-    name: str, subject: Prepared, batch: int
+    name: str, subject: Prepared, batch: int, rows: int | None, mutants: int
 ) -> tuple[dict[str, Tensor], dict[str, object]]:
-    sets = {"test": subject.test[0], **attacked(subject, batch), **subject.unfamiliar}
-    kept, facts = {"test|label": subject.test[1]}, {}
-    for method, options in methods(name).items():
-        start = time.perf_counter()
-        # The default is fitted on pixels, since its attack check measures steps in them.
-        train = subject.raw[0] if method == "default" else subject.train
-        calibration = None if "last" in method else subject.calibration
+    sets = {"test": subject.test[0], **attacked(subject, batch, rows), **subject.unfamiliar}
+    kept, facts = {"test|label": subject.test[1]}, {"rows": rows, "mutants": mutants}
+    for method, options in methods(name, mutants).items():
+        start, costly = time.perf_counter(), "perturbed" in method or "mutants" in method
         try:
-            guard = lp.Guard.fit(subject.model, train, calibration, batch_size=batch, **options)
+            guard = fitted(subject, method, options, batch, rows)
         except lp.LayerproofError as error:
             facts[f"refused {method}"] = str(error)
             continue
-        for kind, x in sets.items():
-            if kind in ("test", "l2") or not method.startswith("mutants"):
-                parts = [columns(method, guard(rows)) for rows in x.split(batch)]
-                kept |= {f"{kind}|{key}": torch.cat([p[key] for p in parts]) for key in parts[0]}
+        for kind in sets if method == "default" else ["test", "l2"][: 2 - ("last" in method)]:
+            x = sets[kind][: rows and rows // (1 + 2 * (kind == "l2"))] if costly else sets[kind]
+            parts = [columns(method, guard(part)) for part in x.split(batch)]
+            kept |= {f"{kind}|{key}": torch.cat([p[key] for p in parts]) for key in parts[0]}
         if method == "default":
-            result = guard.evaluate(subject.raw[1], attacks="adaptive", batch_size=batch)
-            facts["evaluation"] = result.model_dump(include={"guard", "threats", "reasons"})
+            data = subject.pixels("test", rows and rows // 4)
+            (threat,) = guard.evaluate(data, attacks="adaptive", batch_size=batch).threats
+            facts["adaptive"] = threat.model_dump()
         print(f"{name}, {method}: {time.perf_counter() - start:.0f} s", flush=True)
     with exact_float32():
         peers = fit_peers(subject.model, *subject.train)
-        for kind, x in sets.items():
-            kept |= {f"{kind}|{key}": values for key, values in peers(x).items()}
+        for kind in sets.keys() & {"test", "l2", "other"}:
+            kept |= {f"{kind}|{key}": values for key, values in peers(sets[kind]).items()}
     return kept, facts
 
 
@@ -120,27 +140,27 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def cost(name: str, subject: Prepared, batch: int, device: torch.device) -> dict[str, object]:
-    """Fitting, and judging one input at a time, each beside the bare model on the same inputs."""
+def cost(name: str, subject: Prepared, batch: int, rows: int | None) -> dict[str, object]:
+    """Fitting on some training rows, and judging one input at a time, beside the bare model."""
+    device, train = next(subject.model.parameters()).device, tuple(x[:rows] for x in subject.train)
 
-    def bare(batches: list[Tensor]) -> None:
+    def bare(batches: tuple[Tensor, ...]) -> None:
         with torch.inference_mode(), exact_float32():
             for x in batches:
                 subject.model(x.to(device))
 
-    data = [*subject.train[0].split(batch), *subject.calibration[0].split(batch)]
-    singles, found = subject.test[0][:30].split(1), {}
-    bare([*singles, *data])
-    found["bare"] = seconds(lambda: bare(data)), seconds(lambda: bare(singles)) / len(singles)
-    chosen = {**methods(name), "default": {}}
+    def each(job: Callable[[Tensor], object]) -> float:
+        job(singles[0])
+        return statistics.mean(seconds(partial(job, x)) for x in singles)
+
+    singles, chosen = subject.test[0][:20].split(1), methods(name, 100)
+    bare(train[0].split(batch))
+    found = {"bare": (seconds(lambda: bare(train[0].split(batch))), each(lambda x: bare((x,))))}
     for method in ("default", "dissector", "mahalanobis, perturbed", "mutants nai"):
+        options = {"method": "learned"} if method == "default" else chosen[method]
         start = time.perf_counter()
-        guard = lp.Guard.fit(
-            subject.model, subject.train, subject.calibration, batch_size=batch, **chosen[method]
-        )
-        fitting = time.perf_counter() - start
-        guard(singles[0])
-        found[method] = fitting, statistics.mean(seconds(lambda: guard(x)) for x in singles)  # noqa: B023
+        guard = lp.Guard.fit(subject.model, train, batch_size=batch, **options)
+        found[method] = time.perf_counter() - start, each(guard)
     return found
 
 
@@ -163,16 +183,18 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("subject", choices=NAMES)
     arguments.add_argument("--part", choices=["quality", "cost"], default="quality")
+    arguments.add_argument("--rows", type=int, help="for the costly methods and attacks")
+    arguments.add_argument("--mutants", type=int, default=100)
     arguments.add_argument("--fashion", type=Path, default=FASHION)
     arguments.add_argument("--output", type=Path, default=CACHE)
     given, device = arguments.parse_args(), pick_device(None)
     name, stem = given.subject, given.output / f"paper-{given.subject}"
     subject = prepare(name, given.data, given.fashion, device)
-    batch = 64 if device.type == "cpu" else 125 if name == "resnet50" else 1000
+    batch = 50 if name == "resnet50" else 1000 if name == "lenet" or device.type != "cpu" else 64
     if given.part == "cost":
-        Path(f"{stem}-cost.json").write_text(json.dumps(cost(name, subject, batch, device)))
+        Path(f"{stem}-cost.json").write_text(json.dumps(cost(name, subject, batch, given.rows)))
         return
-    kept, facts = quality(name, subject, batch)
+    kept, facts = quality(name, subject, batch, given.rows, given.mutants)
     if name == "lenet":
         kept |= across_models(given.data, device)
     arrays = {key: values.float().numpy(force=True) for key, values in kept.items()}

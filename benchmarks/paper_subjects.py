@@ -10,7 +10,7 @@ from subjects import SUBJECTS, cifar_tensors
 from torch import Tensor
 
 import layerproof as lp
-from layerproof.data import Classes, open_data, prepare_images
+from layerproof.data import Classes, open_data, prepare_images, take
 
 NAMES = {"lenet": "MNIST", "cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "resnet50": "photos"}
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -27,8 +27,11 @@ class Prepared:
     calibration: tuple[Tensor, Tensor]
     test: tuple[Tensor, Tensor]
     unfamiliar: dict[str, Tensor]
-    raw: tuple[object, object]
-    """Training and test data as pixels, in whose range an attack's step is measured."""
+    images: dict[str, list[object] | Tensor]
+
+    def pixels(self, split: str, rows: int | None = None) -> tuple[object, Tensor]:
+        """A split before preprocessing, in whose range an attack's step is measured."""
+        return self.images[split][:rows], getattr(self, split)[1][:rows]
 
 
 def prepare(name: str, data: Path, fashion: Path, device: torch.device) -> Prepared:
@@ -41,12 +44,16 @@ def prepare(name: str, data: Path, fashion: Path, device: torch.device) -> Prepa
             return model.processor(images)
         return prepare_images(images, lp.Preprocessing())
 
-    def tensors(source: object) -> tuple[Tensor, Tensor]:
-        batches = list(open_data(source).batches(500))
-        labels = [classes.indices(batch.labels, name) for batch in batches]
-        return torch.cat([floats(batch.inputs) for batch in batches]), torch.cat(labels)
-
-    splits = [tensors(source) for source in (subject.train, subject.calibration, subject.test)]
+    splits, images = [], {}
+    for split in ("train", "calibration", "test"):
+        batches = list(open_data(getattr(subject, split)).batches(500))
+        raw = [row for batch in batches for row in batch.inputs]
+        labels = torch.cat([classes.indices(batch.labels, name) for batch in batches])
+        if name == "resnet50":  # Its folders arrive sorted, and some methods take the first rows.
+            order = np.random.default_rng(0).permutation(len(raw)).tolist()
+            raw, labels = take(raw, order), labels[order]
+        images[split] = torch.stack(raw) if isinstance(raw[0], Tensor) else raw
+        splits.append((floats(images[split]), labels))
     unfamiliar = {kind: floats(x) for kind, x in _made_up(splits[0][0].shape[1:]).items()}
     if name == "lenet":
         content = gzip.decompress((fashion / "t10k-images-idx3-ubyte.gz").read_bytes())
@@ -56,7 +63,7 @@ def prepare(name: str, data: Path, fashion: Path, device: torch.device) -> Prepa
         other = "cifar100" if name == "cifar10" else "cifar10"
         unfamiliar["other"] = cifar_tensors(data / other / "test.parquet")[0]
     module = model.module.to(device).requires_grad_(False)
-    return Prepared(module, *splits, unfamiliar, (subject.train, subject.test))
+    return Prepared(module, *splits, unfamiliar, images)
 
 
 def _made_up(shape: torch.Size) -> dict[str, Tensor]:

@@ -43,9 +43,10 @@ class Subject:
 
     def _sides(self, name: str, against: str) -> tuple[np.ndarray, np.ndarray]:
         own = self.kept[f"test|{name}"]
+        right = self.right[: len(own)]
         if against == "test":
-            return own[self.right], own[~self.right]
-        return own[self.right] if against in ATTACKS else own, self.kept[f"{against}|{name}"]
+            return own[right], own[~right]
+        return own[right] if against in ATTACKS else own, self.kept[f"{against}|{name}"]
 
 
 def area(high: np.ndarray, low: np.ndarray) -> float:
@@ -79,6 +80,8 @@ def lead(subject: Subject, key: str, rivals: dict[str, str], against: str) -> st
     if (ours := subject.sides(key, against)) is None:
         return ""
     others = {name: s for name, rival in rivals.items() if (s := subject.sides(rival, against))}
+    # Against a rival that saw only the first rows, a difference could not be paired.
+    others = {name: sides for name, sides in others.items() if len(sides[0]) == len(ours[0])}
     name, best = max(others.items(), key=lambda item: area(*item[1]))
     gap = interval(area(*ours) - area(*best), resampled(*ours) - resampled(*best), 4)
     return f"{gap} over {name.removeprefix('pytorch-ood ')}"
@@ -182,7 +185,7 @@ def attacks(subjects: list[Subject]) -> None:
     for kind, name in ATTACKS.items():
         rows += areas(subjects, {f"{name}: {n}": key for n, key in methods.items()}, kind, {})
         rows.append(rejected(subjects, kind, f"{name}: rejected"))
-    adaptive = [subject.facts["evaluation"]["threats"][0] for subject in subjects]
+    adaptive = [subject.facts["adaptive"] for subject in subjects]
     rows.append(["Adaptive: rejected", *(f"{t['rejected']:.1%} of {t['rows']}" for t in adaptive)])
     rows.append(["Correct inputs attacked", *(str(t["tried"]) for t in adaptive)])
     table("Attacks", rows)

@@ -2,10 +2,11 @@
 
 from layerproof.data import Progress
 from layerproof.guard._assault import Evasion
-from layerproof.guard._bulk import score_files
+from layerproof.guard._bulk import ScoreCounts, score_files
 from layerproof.guard._compare import Comparison, compare
 from layerproof.guard._evaluation import Evaluation
 from layerproof.guard._examples import EXAMPLES, Example
+from layerproof.guard._export import Agreement, DisagreementError, Exported
 from layerproof.guard._guard import Guard
 from layerproof.guard._monitor import Monitor, Window
 from layerproof.guard._options import FitOptions
@@ -19,15 +20,19 @@ from layerproof.guard._verdict import Scored, Verdict
 
 __all__ = [
     "EXAMPLES",
+    "Agreement",
     "Comparison",
+    "DisagreementError",
     "Evaluation",
     "Evasion",
     "Example",
+    "Exported",
     "FitOptions",
     "Guarantee",
     "Guard",
     "Monitor",
     "Progress",
+    "ScoreCounts",
     "Scored",
     "Study",
     "Suitability",
