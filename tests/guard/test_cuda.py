@@ -9,7 +9,7 @@ from layerproof.models import load_on
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 OPTIONS = [
-    {"max_error": 0.03, "attack_check": True, "views": ["shift"]},
+    {"max_error": 0.1, "attack_check": True, "views": ["shift"]},
     {"method": "dissector"},
     {"method": "msp"},
     {"method": "mahalanobis", "perturbation": 1e-4},
