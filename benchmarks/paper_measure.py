@@ -105,11 +105,13 @@ def fitted(
 
 
 def quality(
-    name: str, subject: Prepared, batch: int, rows: int | None, mutants: int
+    name: str, subject: Prepared, batch: int, rows: int | None, mutants: int, only: list[str]
 ) -> tuple[dict[str, Tensor], dict[str, object]]:
     sets = {"test": subject.test[0], **attacked(subject, batch, rows), **subject.unfamiliar}
     kept, facts = {"test|label": subject.test[1]}, {"rows": rows, "mutants": mutants}
     for method, options in methods(name, mutants).items():
+        if only and method not in only:
+            continue
         start, costly = time.perf_counter(), "perturbed" in method or "mutants" in method
         try:
             guard = fitted(subject, method, options, batch, rows)
@@ -140,7 +142,9 @@ def seconds(job: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def cost(name: str, subject: Prepared, batch: int, rows: int | None) -> dict[str, object]:
+def cost(
+    name: str, subject: Prepared, batch: int, rows: int | None, mutants: int
+) -> dict[str, object]:
     """Fitting on some training rows, and judging one input at a time, beside the bare model."""
     device, train = next(subject.model.parameters()).device, tuple(x[:rows] for x in subject.train)
 
@@ -153,10 +157,12 @@ def cost(name: str, subject: Prepared, batch: int, rows: int | None) -> dict[str
         job(singles[0])
         return statistics.mean(seconds(partial(job, x)) for x in singles)
 
-    singles, chosen = subject.test[0][:20].split(1), methods(name, 100)
+    singles, chosen = subject.test[0][:10].split(1), methods(name, mutants)
     bare(train[0].split(batch))
     found = {"bare": (seconds(lambda: bare(train[0].split(batch))), each(lambda x: bare((x,))))}
-    for method in ("default", "dissector", "mahalanobis, perturbed", "mutants nai"):
+    for method in ("default", "dissector", "mahalanobis, perturbed", "mutants nai")[
+        : 3 + bool(mutants)
+    ]:
         options = {"method": "learned"} if method == "default" else chosen[method]
         start = time.perf_counter()
         guard = lp.Guard.fit(subject.model, train, batch_size=batch, **options)
@@ -185,6 +191,7 @@ def main() -> None:
     arguments.add_argument("--part", choices=["quality", "cost"], default="quality")
     arguments.add_argument("--rows", type=int, help="for the costly methods and attacks")
     arguments.add_argument("--mutants", type=int, default=100)
+    arguments.add_argument("--only", nargs="+", help="methods to run again; the others are kept")
     arguments.add_argument("--fashion", type=Path, default=FASHION)
     arguments.add_argument("--output", type=Path, default=CACHE)
     given, device = arguments.parse_args(), pick_device(None)
@@ -192,13 +199,18 @@ def main() -> None:
     subject = prepare(name, given.data, given.fashion, device)
     batch = 50 if name == "resnet50" else 1000 if name == "lenet" or device.type != "cpu" else 64
     if given.part == "cost":
-        Path(f"{stem}-cost.json").write_text(json.dumps(cost(name, subject, batch, given.rows)))
+        Path(f"{stem}-cost.json").write_text(
+            json.dumps(cost(name, subject, batch, given.rows, given.mutants))
+        )
         return
-    kept, facts = quality(name, subject, batch, given.rows, given.mutants)
-    if name == "lenet":
+    kept, facts = quality(name, subject, batch, given.rows, given.mutants, given.only)
+    if name == "lenet" and not given.only:
         kept |= across_models(given.data, device)
-    arrays = {key: values.float().numpy(force=True) for key, values in kept.items()}
-    np.savez_compressed(f"{stem}.npz", facts=json.dumps(facts), **arrays)
+    arrays = {key: values.double().numpy(force=True) for key, values in kept.items()}
+    if given.only:
+        with np.load(f"{stem}.npz") as earlier:
+            arrays, facts = {**earlier, **arrays}, json.loads(str(earlier["facts"])) | facts
+    np.savez_compressed(f"{stem}.npz", **{**arrays, "facts": json.dumps(facts)})
 
 
 if __name__ == "__main__":

@@ -129,6 +129,9 @@ def figure_4(folder: Path) -> None:
         for method in ("default", *paper.FIGURE_4):
             row = [f"{what}: {method}"]
             for at, cost in enumerate(costs):
+                if method not in cost:
+                    row.append("")
+                    continue
                 row.append(f"{cost[method][part] / cost['dissector'][part]:.1f}")
                 theirs = paper.FIGURE_4.get(method, [[None] * 4] * 2)[part][at]
                 if method == "dissector":
@@ -186,7 +189,9 @@ def attacks(subjects: list[Subject]) -> None:
         rows += areas(subjects, {f"{name}: {n}": key for n, key in methods.items()}, kind, {})
         rows.append(rejected(subjects, kind, f"{name}: rejected"))
     adaptive = [subject.facts["adaptive"] for subject in subjects]
-    rows.append(["Adaptive: rejected", *(f"{t['rejected']:.1%} of {t['rows']}" for t in adaptive)])
+    rows.append(
+        ["Adaptive: rejected", *(f"{t['rejected'] or 0:.1%} of {t['rows']}" for t in adaptive)]
+    )
     rows.append(["Correct inputs attacked", *(str(t["tried"]) for t in adaptive)])
     table("Attacks", rows)
 
