@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from toys import blob_model, blobs
+from toys import blob_model, blobs, mlp, train
 
 import layerproof as lp
 from layerproof.guard._calibrate import Calibration
@@ -49,11 +49,11 @@ def test_false_alarms_keep_to_their_budget(model, budget, calibrated):
 
 
 def test_no_value_of_discrete_data_is_unfamiliar(model):
-    train, held_out = (
+    training, held_out = (
         ((x > 1.25).float() * torch.tensor([2.5, 2.5, 2.5, 0, 0, 0]), y)
         for x, y in (blobs(2000, 0), blobs(2000, 1))
     )
-    guard = lp.Guard.fit(model, train, held_out, allow_repeats=True)
+    guard = lp.Guard.fit(model, training, held_out, allow_repeats=True)
     assert "unfamiliar" not in guard(held_out[0]).reason
 
 
@@ -132,3 +132,96 @@ def test_a_sentinel_value_in_the_training_data_does_not_blind_the_check(model):
     x[::300, 0] = 1e12
     guard = lp.Guard.fit(model, (x, y), blobs(2000, 1))
     assert guard(300 * torch.eye(6)[:3]).reason == ["unfamiliar"] * 3
+
+
+def rejected_by(guard, x, check="unfamiliar"):
+    return 1 - float((guard(x).alarms[check] < 0).double().mean())
+
+
+def with_sentinels(rows, seed):
+    x, y = blobs(rows, seed)
+    x[::10, 5] = -999
+    return x, y
+
+
+def with_heavy_tails(rows, seed):
+    x, y = blobs(rows, seed)
+    return x * (2.5 * x[:, 5:]).exp(), y
+
+
+@pytest.mark.parametrize("data", [with_sentinels, with_heavy_tails])
+def test_wild_rows_that_are_common_are_ordinary(model, data):
+    guard = lp.Guard.fit(model, data(2000, 0))
+    assert rejected_by(guard, data(4000, 2)[0]) < 0.015
+
+
+def test_a_layer_that_is_silent_on_most_rows_keeps_its_scale():
+    def sparse(rows, seed):
+        x, y = blobs(rows, seed)
+        silent = torch.arange(rows) % 5 < 3
+        return x * ~silent[:, None], y * ~silent
+
+    model = mlp()
+    model[0].bias = model[2].bias = None
+    model = train(model, *sparse(3000, 9))
+    guard = lp.Guard.fit(model, sparse(1000, 0), sparse(1500, 1), allow_repeats=True)
+    assert rejected_by(guard, sparse(4000, 2)[0]) < 0.015
+    assert rejected_by(guard, 300 * torch.eye(6)[:3]) == 1
+
+
+def with_a_common_row(rows, seed, label=0):
+    """A tenth are one row that no training row is like, and that the model is sure is class 0."""
+    x, y = blobs(rows, seed)
+    x[::10], y[::10] = torch.tensor([12.0, 0, 0, 0, 9, -9]), label
+    return x, y
+
+
+@pytest.mark.parametrize("allow_repeats", [False, True])
+def test_false_alarms_on_equal_rows_are_stated(model, allow_repeats):
+    guard = lp.Guard.fit(
+        model, blobs(600, 0), with_a_common_row(1500, 1), allow_repeats=allow_repeats
+    )
+    found = rejected_by(guard, with_a_common_row(4000, 2)[0])
+    assert guard.summary.checks["unfamiliar"] == pytest.approx(found, abs=0.01)
+    assert any("more than --false-alarms" in note for note in guard.summary.notes)
+
+
+def test_repeats_do_not_inflate_the_stated_rate(model):
+    x, y = blobs(600, 0)
+    guard = lp.Guard.fit(
+        model, (x.repeat(4, 1), y.repeat(4)), (torch.cat([x, x[:1] / 2]), y[[*range(600), 0]])
+    )
+    assert guard.summary.checks["unfamiliar"] < 0.02
+
+
+def test_a_common_mistake_cannot_slip_under_a_limit_in_another_batch_size(model):
+    class Rounding(torch.nn.Module):
+        def forward(self, x):
+            return x * (0.99 if len(x) == 1 else 1)
+
+    coarse = torch.nn.Sequential(Rounding(), *model)
+    options = {"method": "dissector", "false_alarms": 0.005, "allow_repeats": True}
+    guard = lp.Guard.fit(coarse, blobs(600, 0), with_a_common_row(3000, 1, 1), **options)
+    assert [guard(with_a_common_row(n, 0)[0]).reason[0] for n in (1, 2)] == ["", "unfamiliar"]
+    with pytest.raises(lp.CertificationError, match="no threshold"):
+        guard.calibrate(with_a_common_row(3000, 1, 1), max_error=0.04, allow_repeats=True)
+
+
+class Certain(torch.nn.Module):
+    """On a sixth of the rows, it masks every class but the top one."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        logits = self.model(x)
+        return logits.masked_fill((x[:, 5:] > 1) & (logits < logits.amax(1, True)), -torch.inf)
+
+
+def test_a_row_whose_rivals_are_all_masked_is_not_taken_for_an_attack(model, tmp_path):
+    options = {"method": "dissector", "attack_check": True}
+    guard = lp.Guard.fit(Certain(model), blobs(600, 0), blobs(1500, 1), **options)
+    assert rejected_by(guard, blobs(4000, 2)[0], "attacked") < 0.02
+    x = blobs(400, 3)[0]
+    assert guard.export(tmp_path / "g.onnx", check=x).agreement.borderline == 0

@@ -62,10 +62,11 @@ class Calibration:
         # Less a limit of 0, an alarm is the level itself.
         unset = [check.but(limit=torch.zeros_like(check.limit)) for check in self.judge.checks]
         rows = judged(self.recording, self.judge.but(checks=unset))
-        levels, checks = torch.from_numpy(rows.alarms[rows.finite & ~self.stale]), []
-        for at, check in enumerate(self.judge.checks):
-            checks.append(check.limited(levels[:, at], false_alarms))
-            levels = levels[levels[:, at] < checks[-1].limit.cpu()]
+        levels, left, checks = torch.from_numpy(rows.alarms), torch.from_numpy(rows.finite), []
+        for check, level in zip(self.judge.checks, levels.T, strict=True):
+            limited = check.limited(level[left & torch.from_numpy(~self.stale)], false_alarms)
+            checks.append(limited.rated(level[left], false_alarms))
+            left = left & (level < limited.limit.cpu())
         return replace(self, judge=self.judge.but(checks=checks), _learned={})
 
     def run(self, request: Request) -> Calibrated:
@@ -88,9 +89,13 @@ class Calibration:
         judge, outcomes = self._learned[count]
         if not request:
             return self._result(judge, None, outcomes, count)
-        # A stale row never speaks for the model, but its mistake still counts against it.
-        counts = ~(self.stale & outcomes.right) & (outcomes.passed | ~outcomes.finite)
-        rows = outcomes[certifying[counts[certifying]]]
+        # A stale row never speaks for the model, but its mistake still counts against it. So it is
+        # with a row that another batch size may carry across a check's limit.
+        slack = self.noise * np.array([1 + abs(float(check.limit)) for check in judge.checks])
+        moved = outcomes.alarms + np.where(outcomes.right[:, None], slack, -slack)
+        worst = replace(outcomes, alarms=moved.astype(np.float32))
+        counts = ~(self.stale & worst.right) & (worst.passed | ~worst.finite)
+        rows = worst[certifying[counts[certifying]]]
         bar = certify(rows, request, self.recording.classes, self.seed, self.noise)
         guarantee = Guarantee(
             max_error=request.max_error,

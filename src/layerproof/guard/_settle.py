@@ -74,6 +74,13 @@ class HeldOut:
             stale, notes = np.zeros_like(stale), []
         rows = Calibration(judge, self.recording, stale, class_shares, options.seed, self.noise)
         try:
-            return rows.screened(options.budget).run(self.request), notes
+            result = rows.screened(options.budget).run(self.request)
         except CertificationError as error:
             raise CertificationError(" ".join([str(error), *notes])) from None
+        notes += [
+            f"The check for {reason} inputs rejects {rate:.1%} of the calibration rows, more than "
+            "--false-alarms, since many are nearly equal and the training data lacks them."
+            for reason, rate in result.judge.false_alarms.items()
+            if rate > 2 * max(options.budget, 1 / len(stale))
+        ]
+        return result, notes

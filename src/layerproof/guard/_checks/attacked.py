@@ -22,7 +22,7 @@ SCALES = (1, 0.5, 2)
 FAILED_WEIGHT = 0.2
 """Of a copy on which the prediction did not change. It still shows what the noise looks like."""
 UNITS, STEPS, RATE, DECAY = 64, 400, 0.01, 1e-3
-MAX_ODDS = 50.0
+MAX_ODDS, MASKED = 50.0, -1e30
 
 
 class Attacked(Check):
@@ -40,7 +40,8 @@ class Attacked(Check):
         return torch.addmm(self.outer_bias, hidden, self.outer_weight).squeeze(1)
 
     def _evidence(self, features: Tensor, snapshots: Tensor, prediction: Tensor) -> Tensor:
-        odds = log_odds(snapshots, prediction).clamp(-MAX_ODDS, MAX_ODDS)
+        # Odds against rivals that are all minus infinity would be NaN.
+        odds = log_odds(snapshots.clamp(min=MASKED), prediction).clamp(-MAX_ODDS, MAX_ODDS)
         return torch.cat([self.signature(features), odds.T], 1)
 
     @classmethod

@@ -66,9 +66,14 @@ class Check(Fitted):
         """With the limit just below this share of the calibration rows' levels."""
         if not levels.isfinite().any():
             return self.but(limit=self.floor)
-        level, rate = _top(levels.to(self.floor), false_alarms)
-        limit = torch.maximum(self.floor, level - ROUNDING * (1 + level.abs()))
-        return self.but(limit=limit, rate=rate)
+        level, _ = _top(levels.to(self.floor), false_alarms)
+        return self.but(limit=torch.maximum(self.floor, level - ROUNDING * (1 + level.abs())))
+
+    def rated(self, levels: Tensor, false_alarms: float) -> Self:
+        """With the rate that all calibration rows show. Equal ones fall beyond a limit together."""
+        rank, rejected = _rank(len(levels), false_alarms), int((~(levels < self.limit.cpu())).sum())
+        count = rejected if rejected > rank + math.sqrt(rank) else rank
+        return self.but(rate=self.limit.new_tensor(count / (len(levels) + 1)))
 
 
 def channel_sums(features: Tensor, grouping: tuple[int, ...]) -> Tensor:
@@ -81,7 +86,9 @@ def signature_tensors(pool: Pool, features: Tensor) -> dict[str, Tensor]:
     cells = math.prod(pool.grid)
     size = min(pool.width, cells * math.ceil(pool.width / cells / MAX_CHANNELS))
     grouping = pool.width // size, size
-    typical = channel_sums(features, grouping).abs().mean(1).median().clamp(min=1e-20)
+    sizes = channel_sums(features, grouping).abs().mean(1)
+    # Silent rows say nothing of the scale, and may be the majority.
+    typical = (sizes[sizes > 0] if sizes.any() else sizes).median().clamp(min=1e-20)
     unset = typical.new_tensor(math.inf)
     return {
         "grouping": torch.tensor(grouping, device=features.device),
@@ -94,5 +101,9 @@ def signature_tensors(pool: Pool, features: Tensor) -> dict[str, Tensor]:
 def _top(levels: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """The k-th highest of n levels, and k / (n + 1): the chance that a fresh one exceeds it."""
     finite = levels[levels.isfinite()]
-    rank = max(1, int(share * (len(finite) + 1)))
+    rank = _rank(len(finite), share)
     return finite.topk(rank).values[-1], finite.new_tensor(rank / (len(finite) + 1))
+
+
+def _rank(rows: int, share: float) -> int:
+    return max(1, int(share * (rows + 1)))

@@ -79,7 +79,7 @@ class Unfamiliar(Check):
         # One wild row, such as a sentinel value in a table, would swamp the rest.
         peaks = signatures.abs().amax(1)
         tame = peaks <= 10 * (1 + peaks.nanmedian())
-        signatures, leads, order = signatures[tame], leads[tame], torch.cat(parts)[tame.cpu()]
+        signatures, leads = signatures[tame], leads[tame]
         # Rows lie closer to a Gaussian that they helped to fit, so a quarter is kept from it.
         kept = len(leads) // 4
         check = check.but(**_whitening(signatures[kept:]))
@@ -93,7 +93,13 @@ class Unfamiliar(Check):
             offset=-weak * gain,
             slope=-gain,
         )
-        held = (training.read(part.tolist()) for part in order[:kept].split(256))
+        order, tame = torch.cat(parts), tame.cpu()
+        if not weakness and (~tame).float().mean() > false_alarms:
+            # So many wild rows are ordinary, and no calibration rows will raise the limit to them.
+            order = order[: int(tame.nonzero()[kept])]
+        else:
+            order = order[tame][:kept]
+        held = (training.read(part.tolist()) for part in order.split(256))
         levels = [
             check.level(rows.features, probes.snapshots(rows.features, rows.logits), rows.labels)
             for rows in held
