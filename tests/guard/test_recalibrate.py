@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from toys import blobs, mlp
 
@@ -62,3 +63,57 @@ def test_a_guard_of_format_1_can_be_calibrated_and_says_what_it_cannot_check(req
     renewed = guard.calibrate(blobs(1500, 7))
     assert "no trace of its training rows" in renewed.summary.notes[-1]
     assert renewed.suitability(stored["x"]).estimated_accuracy > 0.8
+
+
+def test_allowing_repeats_does_not_admit_the_training_set(model):
+    guard = lp.Guard.fit(model, blobs(2000, 0))
+    with pytest.raises(lp.CertificationError, match="are training rows"):
+        guard.calibrate(blobs(2000, 0), max_error=0.05, allow_repeats=True)
+
+
+def test_rows_that_equal_training_rows_by_chance_can_calibrate_again(model):
+    train, held_out = (((x > 1.25) * 2.5, y) for x, y in (blobs(2000, 0), blobs(2000, 1)))
+    guard = lp.Guard.fit(model, train)
+    assert guard.calibrate(held_out, max_error=0.1, allow_repeats=True).guarantee
+
+
+def as_files(x, y, folder):
+    for at, (image, label) in enumerate(zip(x, y, strict=True)):
+        (folder / str(label)).mkdir(exist_ok=True)
+        Image.fromarray(image).save(folder / str(label) / f"{at}.png")
+    return folder
+
+
+def as_floats(x, y, _):
+    return torch.as_tensor(x)[:, None] / 255, y
+
+
+@pytest.mark.parametrize(
+    ("other_form", "options"),
+    [
+        (as_files, {}),
+        (as_floats, {}),
+        (as_files, {"transform": lambda image: image.copy()}),
+        (as_files, {"transform": lambda x: x.clamp(0, 1)}),
+        (as_floats, {"transform": lambda x: x.clamp(0, 1)}),
+        (as_floats, {"preprocessing": lp.Preprocessing(resize=9, crop=8)}),
+    ],
+)
+def test_training_images_are_recognised_in_another_form(
+    digits_model, digits, tmp_path, other_form, options
+):
+    x, y = (part[:300] for part in digits["train"])
+    again = other_form(x, y, tmp_path)
+    guard = lp.Guard.fit(digits_model, (x, y), method="msp", **options)
+    with pytest.raises(lp.CertificationError, match="training rows"):
+        guard.calibrate(again, max_error=0.2)
+    with pytest.raises(lp.CertificationError, match="training rows"):
+        lp.Guard.fit(digits_model, (x, y), again, method="msp", max_error=0.2, **options)
+
+
+def test_training_integers_are_recognised_as_floats_ahead_of_a_transform(model):
+    x, y = blobs(600, 0)
+    x = (100 * x).long()
+    guard = lp.Guard.fit(model, (x, y), method="msp", transform=lambda x: x / 100)
+    with pytest.raises(lp.CertificationError, match="training rows"):
+        guard.calibrate((x.float(), y), max_error=0.2)

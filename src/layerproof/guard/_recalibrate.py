@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from layerproof.data import Classes, Stream
-from layerproof.errors import CertificationError
 from layerproof.guard._evaluation import evaluate
 from layerproof.guard._options import FitOptions
 from layerproof.guard._recording import Recording
-from layerproof.guard._repeats import ADVICE, Repeats
+from layerproof.guard._repeats import Repeats
 from layerproof.guard._settle import HeldOut, request_of, require_labels
 from layerproof.guard._sketch import Sketch
 from layerproof.guard._state import State
@@ -29,8 +28,9 @@ def recalibrate(state: State, stream: Stream, classes: Classes, options: FitOpti
     counts = np.array(record.class_counts or judge.vouched.tolist(), float)
     with Recording(state.observer, classes, stream.dataset.name, held_out=True) as rows:
         held_out = HeldOut.record(rows, stream, repeats, request)
-        if request and state.sketch is not None and not options.allow_repeats:
-            _refuse_overlap(Sketch(state.sketch).overlap(repeats.distinct()), rows.name)
+        if request and state.sketch is not None:
+            sketch, trained = Sketch(state.sketch), record.summary.training_rows
+            repeats.refuse_sketched(sketch, trained, rows.name, by_chance=options.allow_repeats)
         result, notes = held_out.settle(judge, counts / counts.sum(), options)
     notes += [NO_SKETCH] * (bool(request) and state.sketch is None)
     summary = {
@@ -47,11 +47,3 @@ def recalibrate(state: State, stream: Stream, classes: Classes, options: FitOpti
         update={**changes, "summary": record.summary.model_copy(update=summary)}
     )
     return replace(state, judge=result.judge, record=record, reference=result.reference)
-
-
-def _refuse_overlap(share: float, source: str) -> None:
-    if share:
-        raise CertificationError(
-            f"{source}: at least {share:.0%} of the calibration rows are training rows, so they "
-            f"cannot back a guarantee. Calibration needs held-out rows. {ADVICE}"
-        )

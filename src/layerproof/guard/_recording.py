@@ -56,8 +56,7 @@ class _Pass:
         feeder = self.observer.feeder
         inputs, taint = feeder(batch.inputs)
         logits, features = self.observer.observe(inputs, taint, views=self.passes > 1)
-        # A transform may be random, and then only the rows before it can be recognised.
-        digests = Digests.of(batch.inputs if feeder.transforms else inputs)
+        digests = Digests.of(feeder.recognisable(batch.inputs, inputs))
         size, classes = len(logits) // self.passes, logits.shape[1]
         # Minus infinity is a legitimate logit: that of a masked class.
         sound = (logits[:size].amax(1) + features[:, :size].sum((0, 2))).isfinite().cpu()

@@ -46,9 +46,19 @@ class Repeats:
         self._rounded.note_training(rows.rounded)
         self.sketch.add(rows.rounded)
 
-    def distinct(self) -> NDArray[np.uint64]:
-        """The calibration rows' digests, as the sketch takes them."""
-        return np.unique(np.concatenate(self._rounded.noted))
+    def refuse_sketched(
+        self, sketch: Sketch, training_rows: int, source: str, *, by_chance: bool
+    ) -> None:
+        """As `refuse_overlap`, where a sketch is all that is left of the training rows."""
+        distinct, counts = np.unique(np.concatenate(self._rounded.noted), return_counts=True)
+        share = sketch.overlap(distinct)
+        if share * len(distinct) > (_most_by_chance(counts, training_rows) if by_chance else 0):
+            raise CertificationError(
+                f"{source}: at least {share:.0%} of the calibration rows are training rows, so "
+                "they cannot back a guarantee. Calibration needs held-out rows."
+                + f" {ADVICE}"
+                * (not by_chance)
+            )
 
     def refuse_overlap(self, source: str, *, by_chance: bool) -> None:
         """With more than a few training rows, the rest may well have trained the model too."""
@@ -117,9 +127,14 @@ class _Matches:
 
     def beyond_chance(self) -> bool:
         """Do far more pairs match across the two sets than pairs within calibration predict?"""
-        rows, within = len(self._places), (self._counts * (self._counts - 1)).sum() / 2
-        expected = (within + 3) * 2 * self._training_rows / rows
-        return bool((self._hits * self._counts).sum() > 2 * expected)
+        pairs = int((self._hits * self._counts).sum())
+        return pairs > _most_by_chance(self._counts, self._training_rows)
+
+
+def _most_by_chance(counts: NDArray[np.int64], training_rows: int) -> float:
+    """Twice the matches with training rows that these counts of equal calibration rows predict."""
+    within = (counts * (counts - 1)).sum() / 2
+    return float(2 * (within + 3) * 2 * training_rows / counts.sum())
 
 
 def _digests(rows: Raw, precision: torch.dtype) -> NDArray[np.uint64]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeGuard
+from typing import Any, Self, TypeGuard, cast
 
 import numpy as np
 import torch
@@ -103,6 +103,30 @@ class Feeder:
             if self.form.interleaved and inputs.ndim == 4 and self._model.on_cpu:
                 inputs = inputs.contiguous(memory_format=torch.channels_last)
         return inputs, taint
+
+    def recognisable(self, raw: Raw, inputs: Inputs) -> Raw:
+        """Rows that are equal whether they came as files, 8-bit arrays or floats.
+
+        `inputs` is what a call made of them. A transform may be random, so it is left out.
+        """
+        images = self.form.images
+        if images and not self.form.transform_each:
+            plain = Feeder(self._model, self.form, None).prepare
+            inputs = plain(raw) if self.transforms else inputs
+            if not (images.resize and self.form.unit_range and _float_images(raw)):
+                return inputs
+            # Pillow rounds the 8-bit images that it resizes, and floats are not rounded.
+            pixels = (255 * raw).round().clamp(0, 255).nan_to_num().to(torch.uint8)
+            whole = (255 * raw - pixels).abs().flatten(1).amax(1) < 1e-3
+            rounded, exact = cast(Tensor, plain(pixels)), cast(Tensor, inputs)
+            return torch.where(
+                whole.view(-1, *[1] * (exact.ndim - 1)).to(exact.device), rounded.to(exact), exact
+            )
+        if not self.transforms:
+            return inputs
+        if is_images(raw):
+            return to_pil(raw)
+        return raw.float() if isinstance(raw, Tensor) and not self.form.integers else raw
 
     def check_scale(self, raw: Raw) -> None:
         """Refuse float images that are plainly not in the [0, 1] that fitting saw."""
