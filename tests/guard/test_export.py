@@ -276,3 +276,18 @@ def test_a_quantised_model(model, kind, batch, tmp_path, path):
     assert guard.export(path).row_by_row == (kind == "dynamic")
     rows = torch.cat([X[:9], X[10:]])
     assert_agrees(path, rows, guard(rows))
+
+
+def test_logits_far_below_zero_give_pythons_odds(model, path):
+    class Lowered(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, x):
+            return self.model(x) - (x[:, 5:] > 4) * 128.0 - (x[:, 5:] > 6) * 1e12
+
+    guard, x = lp.Guard.fit(Lowered(), blobs(100, 0), method="msp"), torch.zeros(2, 6)
+    x[:, 0], x[:, 5] = 5, torch.tensor([5, 7])
+    guard.export(path)
+    assert assert_agrees(path, x, guard(x)).tolist() == [True, False]

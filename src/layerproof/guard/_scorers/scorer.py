@@ -60,17 +60,19 @@ def log_odds(logits: Tensor, prediction: Tensor) -> Tensor:
     """log(p / (1 - p)) for the predicted class's softmax value p, which never saturates."""
     own, rivals = _split(logits, prediction)
     if tracing():
-        return own - rivals.logsumexp(-1)
+        # onnxruntime's logsumexp underflows unless its largest term is near 0.
+        best = rivals.amax(-1, keepdim=True)
+        return (own - best - (rivals - best).logsumexp(-1, keepdim=True)).squeeze(-1)
     # The same, in a third of the operations that torch's own takes.
-    return own - rivals.amax(-1) + rivals.log_softmax(-1).amax(-1)
+    return own.squeeze(-1) - rivals.amax(-1) + rivals.log_softmax(-1).amax(-1)
 
 
 def margins(logits: Tensor, prediction: Tensor) -> Tensor:
     """The predicted class's logit less its best rival's."""
     own, rivals = _split(logits, prediction)
-    return own - rivals.amax(-1)
+    return own.squeeze(-1) - rivals.amax(-1)
 
 
 def _split(logits: Tensor, prediction: Tensor) -> tuple[Tensor, Tensor]:
     index = prediction if logits.ndim == 2 else prediction.expand(logits.shape[0], -1, 1)
-    return logits.gather(-1, index).squeeze(-1), logits.scatter(-1, index, -math.inf)
+    return logits.gather(-1, index), logits.scatter(-1, index, -math.inf)
