@@ -123,3 +123,32 @@ def test_the_better_model_comes_first_in_a_comparison(plain):
     assert comparison.common_coverage == min(c.labelled.coverage for c in comparison.candidates)
     with pytest.raises(lp.LayerproofError, match="not an iterator"):
         lp.compare(guards, iter([data]))
+
+
+def test_sequences_of_several_lengths_can_be_attacked(model):
+    class Mean(torch.nn.Module):
+        def forward(self, x):
+            return x.mean(1)
+
+    def sequences(rows, seed, length):
+        x, y = blobs(rows, seed)
+        return x[:, None].repeat(1, length, 1), y
+
+    guard = lp.Guard.fit(torch.nn.Sequential(Mean(), *model), sequences(100, 0, 3), method="msp")
+    batches = [sequences(150, seed, length) for seed, length in enumerate((3, 5, 4))]
+    assert guard.evaluate(batches, attacks="fgsm:0.1").threats[0].rows > 20
+
+
+def test_an_evasion_has_the_id_of_its_own_row_among_broken_ones(model, tmp_path):
+    x, y = blobs(300, 5)
+    lines = [",".join([f"r{at}", *map(str, x[at].tolist()), str(int(y[at]))]) for at in range(300)]
+    for at in range(0, 300, 7):
+        lines[at] = f"r{at},{'nan' if at % 2 else 'oops'},0,0,0,0,0,0"
+    (path := tmp_path / "rows.csv").write_text("\n".join(["id,a,b,c,d,e,f,label", *lines]))
+    guard = lp.Guard.fit(model, blobs(100, 0), method="msp")
+    evasions = guard.study(path, attacks="pgd:0.05").evasions
+    assert len(evasions) > 10
+    for evasion in evasions:
+        at = int(evasion.id[1:])
+        assert evasion.label == y[at]
+        assert (evasion.input - x[at]).abs().max() < 0.5

@@ -23,7 +23,10 @@ class Target:
                 # Along the first axis after the batch's: features, or channels.
                 values = x.transpose(0, 1).flatten(1)
                 low, high = (v.view(-1, *[1] * (x.ndim - 2)) for v in values.aminmax(dim=1))
-                if seen is not None and seen.low.shape == low.shape:
+                if seen is not None:
+                    seen = _fitted(seen, x)
+                    if seen.low.shape != low.shape:
+                        low, high = low.min(), high.max()
                     low, high = torch.minimum(low, seen.low), torch.maximum(high, seen.high)
                 seen = Range(low, high)
         self._seen = seen
@@ -36,7 +39,7 @@ class Target:
             black, white = self._floats(black), self._floats(white)
             if black.shape[1:] == x.shape[1:] and not torch.equal(black, white):
                 return x, Range(torch.minimum(black, white), torch.maximum(black, white))
-        return x, self._seen or Range(x, x)
+        return x, _fitted(self._seen, x) if self._seen else Range(x, x)
 
     def doubt(self, labels: Tensor) -> Loss:
         """The odds against the labels. Its gradient is cross-entropy's, but never underflows."""
@@ -58,6 +61,12 @@ class Target:
                 f"and {self.observer.model.name} takes tokens, integers or several inputs"
             )
         return inputs.to(self.observer.model.device)
+
+
+def _fitted(span: Range, x: Tensor) -> Range:
+    """An axis whose size varies holds no features, and then one range serves all values."""
+    fits = span.low.shape[:1] == x.shape[1:2]
+    return span if fits else Range(span.low.min(), span.high.max())
 
 
 def _filled(raw: Raw, shade: int) -> Raw:
