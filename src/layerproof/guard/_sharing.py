@@ -1,16 +1,15 @@
 """What fitting and scoring have in common when workers run the model."""
 
-import copyreg
 import random
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from layerproof.guard._module import working
-from layerproof.models import Model, TorchModel, Watch
+from layerproof.models import Model, TorchModel
 from layerproof.parallel import Failure, Workers
 
 Job = TypeVar("Job")
@@ -42,17 +41,6 @@ def in_order(
             if isinstance(value, Failure):
                 raise value.exception()
             yield value
-
-
-def _watch_again(fields: dict[str, Any]) -> Watch:
-    """Unpickling resets the counters of writes. They are read now, before a mutant is in place."""
-    watch = object.__new__(Watch)
-    vars(watch).update(fields)
-    watch.check()
-    return watch
-
-
-copyreg.pickle(Watch, lambda watch: (_watch_again, (vars(watch),)))
 
 
 def seed_generators(seed: int) -> None:

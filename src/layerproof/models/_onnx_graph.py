@@ -1,8 +1,12 @@
 """Walk and cut ONNX graphs, and read the integer tensors of quantised ones as floats."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
 
-import onnx
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import onnx
 
 PER_BATCH = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 """These choose one scale for the whole batch, so an input's result depends on its companions."""
@@ -57,8 +61,10 @@ def scales(graph: onnx.GraphProto) -> dict[str, list[str]]:
 
 def as_floats(graph: onnx.GraphProto, names: Sequence[str]) -> list[str]:
     """These tensors' names, after adding a node that dequantises each one that needs it."""
+    from onnx.helper import make_node  # Spares torch users its import time.
+
     quantised = scales(graph)
     for name in filter(quantised.__contains__, dict.fromkeys(names)):
         inputs = [name, *quantised[name]]
-        graph.node.append(onnx.helper.make_node("DequantizeLinear", inputs, [f"{name}:float"]))
+        graph.node.append(make_node("DequantizeLinear", inputs, [f"{name}:float"]))
     return [f"{name}:float" if name in quantised else name for name in names]

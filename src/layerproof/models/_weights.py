@@ -54,6 +54,11 @@ class Watch:
             _listen()
             _watches.add(self)
 
+    def __setstate__(self, fields: dict[str, object]) -> None:
+        """Unpickling resets the counters of writes. Read them now, before a mutant is in place."""
+        vars(self).update(fields)
+        self.check()
+
     def check(self) -> None:
         if (sum(map(_version, self._tensors)), self._sample.dtype) != self._state:
             if fingerprint(self._module) != self._fingerprint:

@@ -34,7 +34,7 @@ class Cluster:
         try:
             import ray
         except ImportError as error:
-            raise WorkerError('--ray needs Ray: pip install "layerproof[ray]"') from error
+            raise WorkerError('--ray needs Ray: pip install ".[ray]"') from error
         self._ray: Any = ray
         self._gpu, self._joined = gpu, not ray.is_initialized()
         if self._joined:

@@ -69,7 +69,7 @@ def _refuse(state: State) -> None:
         )
     _limit_size(model.size, model.name)
     if importlib.util.find_spec("onnxscript") is None:
-        raise LayerproofError('exporting needs the export extra: pip install "layerproof[export]"')
+        raise LayerproofError('exporting needs the export extra: pip install ".[export]"')
 
 
 def _limit_size(size: int, name: str) -> None:
