@@ -176,7 +176,7 @@ def test_without_the_extra_the_message_says_how_to_install_it():
         "import sys, layerproof; sys.modules['rustworkx'] = None; layerproof.infer_graph_properties"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'layerproof[graphs]'" in result.stderr
+    assert "pip install '.[graphs]'" in result.stderr
 
 
 def test_a_device_that_the_model_fails_on_is_given_up_unless_it_was_named(monkeypatch):

@@ -78,7 +78,7 @@ def verify(
         str | None,
         Option(
             metavar="NAME",
-            help="cpu, cuda or cuda:N. By default CUDA, for networks large enough to gain from it.",
+            help="cpu, cuda or cuda:N. By default CUDA, for large networks.",
         ),
     ] = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="For the attack.")] = 0,

@@ -6,7 +6,7 @@ from layerproof.errors import LayerproofError
 
 if not all(map(find_spec, ("torch_geometric", "rustworkx"))):
     raise LayerproofError(
-        "graph models need torch-geometric and rustworkx: pip install 'layerproof[graphs]'"
+        "graph models need torch-geometric and rustworkx: pip install '.[graphs]'"
     )
 
 from layerproof.graphs._domain import Domain

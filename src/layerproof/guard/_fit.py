@@ -179,19 +179,28 @@ def _checks(
     training: Recording, reserve: Sequence[Batch], probes: Probes, options: FitOptions
 ) -> Iterator[Check]:
     budget, seed = options.budget, options.seed
-    if budget and training.rows >= MIN_ROWS:
+    if budget and not _without_unfamiliar(training, options):
         calibrated = options.calibration is not None
         yield Unfamiliar.fit(training, probes, budget, seed, weakness=calibrated)
     if options.attack_check:
         step = options.attack_step or STEP
-        yield Attacked.fit(training.observer, probes, reserve, step, budget, seed, options.progress)
+        yield Attacked.fit(training.observer, reserve, step, budget, seed, options.progress)
+
+
+def _without_unfamiliar(training: Recording, options: FitOptions) -> str:
+    """Why there can be no check for unfamiliar inputs, if there cannot."""
+    if training.rows < MIN_ROWS:
+        return f"needs {MIN_ROWS} training rows"
+    if options.allow_unseen and options.calibration is None and not training.class_counts().all():
+        return "would reject the classes that --allow-unseen allows, unless it is calibrated"
+    return ""
 
 
 def _notes(training: Recording, judge: Judge, options: FitOptions) -> Iterator[str]:
     if training.skipped:
         yield f"{training.skipped} training rows were unreadable or not finite, and were left out."
-    if options.budget and training.rows < MIN_ROWS:
-        yield f"There is no check for unfamiliar inputs, which needs {MIN_ROWS} training rows."
+    if options.budget and (cause := _without_unfamiliar(training, options)):
+        yield f"There is no check for unfamiliar inputs, which {cause}."
     if unseen := int((~judge.vouched).sum()):
         yield (
             f"{unseen} of the {len(judge.vouched)} classes have no training rows, so predictions "

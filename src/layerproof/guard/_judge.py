@@ -73,7 +73,7 @@ class Judge:
             logits, features, snapshots = logits[:rows], features[:, :rows], snapshots[:, :rows]
         levels = {}
         for check in self.checks:
-            level = check.level(features, snapshots, index)
+            level = check.level(features, snapshots)
             levels[check.reason] = level, check.limit
             accepted = accepted & (level < check.limit)
         fields = logits, prediction, self.scorer.score(odds), accepted, odds

@@ -12,21 +12,21 @@ from layerproof.attacks import Attack, gradient
 from layerproof.data import Batch, Progress
 from layerproof.guard._checks.check import Check, signature_tensors
 from layerproof.guard._observer import Observer
-from layerproof.guard._probes import Probes
-from layerproof.guard._scorers import log_odds
 from layerproof.guard._target import Target
 
 STAGE = "Attacking training inputs"
-SCALES = (1, 0.5, 2)
-"""Of the step. An attacker will not use just the one that we name."""
+SCALES = ((1, 1.0), (0.5, 0.2), (2, 0.5))
+"""Of the step, each with its weight. An attacker will not use just the one that we name."""
 FAILED_WEIGHT = 0.2
 """Of a copy on which the prediction did not change. It still shows what the noise looks like."""
-UNITS, STEPS, RATE, DECAY = 64, 400, 0.01, 1e-3
-MAX_ODDS, MASKED = 50.0, -1e30
+UNITS, STEPS, RATE, DECAY = 64, 400, 0.01, 0.01
 
 
 class Attacked(Check):
-    """The log-odds of an attack, by a small network on the signature and each snapshot's odds."""
+    """The log-odds of an attack, by a small network on the signature of every tapped layer.
+
+    It does not see the model's confidence, which FGSM lowers but a stronger attack raises.
+    """
 
     reason = "attacked"
     inner_weight: Tensor
@@ -34,21 +34,14 @@ class Attacked(Check):
     outer_weight: Tensor
     outer_bias: Tensor
 
-    def level(self, features: Tensor, snapshots: Tensor, prediction: Tensor) -> Tensor:
-        evidence = self._evidence(features, snapshots, prediction)
-        hidden = torch.addmm(self.inner_bias, evidence, self.inner_weight).relu()
+    def level(self, features: Tensor, snapshots: Tensor) -> Tensor:
+        hidden = torch.addmm(self.inner_bias, self.signature(features), self.inner_weight).relu()
         return torch.addmm(self.outer_bias, hidden, self.outer_weight).squeeze(1)
-
-    def _evidence(self, features: Tensor, snapshots: Tensor, prediction: Tensor) -> Tensor:
-        # Odds against rivals that are all minus infinity would be NaN.
-        odds = log_odds(snapshots.clamp(min=MASKED), prediction).clamp(-MAX_ODDS, MAX_ODDS)
-        return torch.cat([self.signature(features), odds.T], 1)
 
     @classmethod
     def fit(
         cls,
         observer: Observer,
-        probes: Probes,
         batches: Sequence[Batch],
         step: float,
         false_alarms: float,
@@ -57,10 +50,9 @@ class Attacked(Check):
     ) -> Self:
         check: Self | None = None
         parts: list[tuple[Tensor, Tensor]] = []
-        for logits, features, weights in _copies(observer, batches, step, progress):
-            check = check or cls(**signature_tensors(observer.pools[0], features))
-            snapshots = probes.snapshots(features, logits)
-            parts.append((check._evidence(features, snapshots, logits.argmax(1, True)), weights))
+        for features, weights in _copies(observer, batches, step, progress):
+            check = check or cls(**signature_tensors(observer.pools, features))
+            parts.append((check.signature(features), weights))
         assert check is not None
         evidence, weights = map(torch.cat, zip(*parts, strict=True))
         usable = evidence.isfinite().all(1)
@@ -72,8 +64,8 @@ class Attacked(Check):
 
 def _copies(
     observer: Observer, batches: Sequence[Batch], step: float, progress: Progress
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Logits and features of clean rows, with weight 0, and of two attacked copies of each."""
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Features of clean rows, with weight 0, and of two attacked copies of each."""
     target = Target(observer, batches)
     scales = itertools.cycle(SCALES)
     for done, batch in enumerate(batches):
@@ -83,12 +75,13 @@ def _copies(
             continue
         logits, features = observer.observe(x, None, views=False)
         prediction = logits.argmax(1)
-        yield logits, features, logits.new_zeros(len(x))
+        yield features, logits.new_zeros(len(x))
         slope = gradient(target.doubt(prediction), x)
         for kind in ("fgsm", "fgsm-l2"):
-            attack = Attack(kind, min(1, step * next(scales)))
+            scale, weight = next(scales)
+            attack = Attack(kind, min(1, step * scale))
             logits, features = observer.observe(attack.along(slope, x, span), None, views=False)
-            yield logits, features, torch.where(logits.argmax(1) == prediction, FAILED_WEIGHT, 1.0)
+            yield features, torch.where(logits.argmax(1) == prediction, FAILED_WEIGHT, 1) * weight
 
 
 def _train(

@@ -7,6 +7,7 @@ draws from the inputs that pass the check. So those rows alone certify, and the 
 """
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import torch
@@ -33,24 +34,25 @@ class Check(Fitted):
     rate: Tensor
     """The share of ordinary inputs that it is expected to reject, at most."""
     grouping: Tensor
-    """The number of channels in the signature, and of pooled features in each."""
+    """For each layer in the signature: the number of its channels, and of pooled features in each."""
     gain: Tensor
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__(**tensors)
-        self._grouping = tuple(self.grouping.tolist())
+        self._groupings = [tuple(pair) for pair in self.grouping.view(-1, 2).tolist()]
 
-    def level(self, features: Tensor, snapshots: Tensor, prediction: Tensor) -> Tensor:
-        """(N,), from features (layers, N, width), snapshots (layers + 1, N, classes) and (N, 1)."""
+    def level(self, features: Tensor, snapshots: Tensor) -> Tensor:
+        """(N,), from features (layers, N, width) and snapshots (layers + 1, N, classes)."""
         raise NotImplementedError
 
     def signature(self, features: Tensor) -> Tensor:
-        """The logarithm of each channel's mean, at the first tapped layer.
+        """The logarithm of each channel's mean.
 
         In logs a silent channel stands out, which gives a blank image away. A little of the mean
         itself is added, so that a very loud one does too, as from an input in other units.
         """
-        scaled = channel_sums(features, self._grouping) * self.gain
+        sums = [channel_sums(features[at], pair) for at, pair in enumerate(self._groupings)]
+        scaled = (sums[0] if len(sums) == 1 else torch.cat(sums, 1)) * self.gain
         return torch.add(scaled.asinh(), scaled, alpha=KNEE / 2)
 
     def floored(self, levels: Tensor, false_alarms: float) -> Self:
@@ -77,25 +79,25 @@ class Check(Fitted):
 
 
 def channel_sums(features: Tensor, grouping: tuple[int, ...]) -> Tensor:
+    """From one layer's features (N, width)."""
     channels, size = grouping
-    return torch.unflatten(features[0, :, : channels * size], 1, grouping).sum(2)
+    return torch.unflatten(features[:, : channels * size], 1, grouping).sum(2)
 
 
-def signature_tensors(pool: Pool, features: Tensor) -> dict[str, Tensor]:
-    """What every check starts from, by a sample of features. Neighbouring channels may merge."""
-    cells = math.prod(pool.grid)
-    size = min(pool.width, cells * math.ceil(pool.width / cells / MAX_CHANNELS))
-    grouping = pool.width // size, size
-    sizes = channel_sums(features, grouping).abs().mean(1)
-    # Silent rows say nothing of the scale, and may be the majority.
-    typical = (sizes[sizes > 0] if sizes.any() else sizes).median().clamp(min=1e-20)
-    unset = typical.new_tensor(math.inf)
-    return {
-        "grouping": torch.tensor(grouping, device=features.device),
-        "gain": 1 / (KNEE * typical),
-        "floor": unset,
-        "limit": unset,
-    }
+def signature_tensors(pools: Sequence[Pool], features: Tensor) -> dict[str, Tensor]:
+    """What a check on the first layers starts from, by a sample. Neighbouring channels may merge."""
+    groupings, gains = [], []
+    for pool, rows in zip(pools, features, strict=False):
+        cells = math.prod(pool.grid)
+        size = min(pool.width, cells * math.ceil(pool.width / cells / MAX_CHANNELS))
+        groupings.append((pool.width // size, size))
+        sizes = channel_sums(rows, groupings[-1]).abs().mean(1)
+        # Silent rows say nothing of the scale, and may be the majority.
+        typical = (sizes[sizes > 0] if sizes.any() else sizes).median().clamp(min=1e-20)
+        gains.append((1 / (KNEE * typical)).expand(groupings[-1][0]))
+    unset = features.new_tensor(math.inf)
+    grouping = torch.tensor(groupings, device=features.device)
+    return {"grouping": grouping, "gain": torch.cat(gains), "floor": unset, "limit": unset}
 
 
 def _top(levels: Tensor, share: float) -> tuple[Tensor, Tensor]:

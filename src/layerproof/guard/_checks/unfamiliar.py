@@ -23,7 +23,7 @@ class Unfamiliar(Check):
 
     Weakness is how little the top class leads the mean class, in a vote of the probes and the
     model. It finds inputs like the data but of no known class. Distance is the Mahalanobis distance
-    of the signature from the training rows'. It finds noise and other domains, on which the model
+    of the first layer's signature from the training rows'. It finds noise and other domains, on which the model
     may be very confident. Each is 0 at its median on training rows, and 1 at its ninth decile.
     """
 
@@ -40,7 +40,7 @@ class Unfamiliar(Check):
     offset: Tensor
     slope: Tensor
 
-    def level(self, features: Tensor, snapshots: Tensor, prediction: Tensor) -> Tensor:
+    def level(self, features: Tensor, snapshots: Tensor) -> Tensor:
         excess = (self._distance(self.signature(features)) - self.edge).relu()
         weakness = torch.addcmul(self.offset, self._lead(snapshots), self.slope)
         return torch.addcmul(weakness.clamp(min=-MAX_CREDIT), excess, excess)
@@ -64,7 +64,7 @@ class Unfamiliar(Check):
         first = training.read(parts[0].tolist())
         logits, share = unmasked(first.logits), probes.vote
         check = cls(
-            **signature_tensors(training.observer.pools[0], first.features),
+            **signature_tensors(training.observer.pools[:1], first.features),
             shares=logits.new_tensor([share / layers] * layers + [1 - share]).view(-1, 1, 1),
             cap=4 * (logits.amax(1) - logits.amin(1)).median(),
         )
@@ -101,7 +101,7 @@ class Unfamiliar(Check):
             order = order[tame][:kept]
         held = (training.read(part.tolist()) for part in order.split(256))
         levels = [
-            check.level(rows.features, probes.snapshots(rows.features, rows.logits), rows.labels)
+            check.level(rows.features, probes.snapshots(rows.features, rows.logits))
             for rows in held
         ]
         return check.floored(torch.cat(levels), false_alarms)

@@ -23,7 +23,7 @@ class Settings:
     memory: int = 4 << 30
     """Bytes for open subproblems."""
     device: str | None = None
-    """By default CUDA where there is one, if the network is large enough to gain from it."""
+    """By default CUDA where there is one, for a network of `GPU_NEURONS` or more."""
 
     def place(self, network: Network) -> torch.device:
         large = sum(layer.pre.size for layer in network.layers) >= GPU_NEURONS
