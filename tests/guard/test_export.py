@@ -198,7 +198,7 @@ def test_a_refusal_leaves_an_older_file(model, view, message, path):
 def test_too_large_a_model_and_a_missing_extra(model, path, monkeypatch):
     guard = lp.Guard.fit(model, blobs(50, 0), method="msp")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(lp.LayerproofError, match=r"layerproof\[export\]"):
+    with pytest.raises(lp.LayerproofError, match=r"\.\[export\]"):
         guard.export(path)
     monkeypatch.setattr(export, "MAX_BYTES", 100)
     with pytest.raises(lp.LayerproofError, match="at most 2 GB"):

@@ -34,7 +34,7 @@ class Check(Fitted):
     rate: Tensor
     """The share of ordinary inputs that it is expected to reject, at most."""
     grouping: Tensor
-    """For each layer in the signature: the number of its channels, and of pooled features in each."""
+    """For each layer of the signature: the number of channels, and of pooled features in each."""
     gain: Tensor
 
     def __init__(self, **tensors: Tensor) -> None:
@@ -85,7 +85,7 @@ def channel_sums(features: Tensor, grouping: tuple[int, ...]) -> Tensor:
 
 
 def signature_tensors(pools: Sequence[Pool], features: Tensor) -> dict[str, Tensor]:
-    """What a check on the first layers starts from, by a sample. Neighbouring channels may merge."""
+    """What a check on the first layers starts from, by a sample. Channels may be merged."""
     groupings, gains = [], []
     for pool, rows in zip(pools, features, strict=False):
         cells = math.prod(pool.grid)

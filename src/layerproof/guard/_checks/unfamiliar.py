@@ -23,8 +23,9 @@ class Unfamiliar(Check):
 
     Weakness is how little the top class leads the mean class, in a vote of the probes and the
     model. It finds inputs like the data but of no known class. Distance is the Mahalanobis distance
-    of the first layer's signature from the training rows'. It finds noise and other domains, on which the model
-    may be very confident. Each is 0 at its median on training rows, and 1 at its ninth decile.
+    of the first layer's signature from the training rows'. It finds noise and other domains, on
+    which the model may be very confident. Each is 0 at its median on training rows, and 1 at its
+    ninth decile.
     """
 
     reason = "unfamiliar"
