@@ -160,9 +160,7 @@ def cost(
     singles, chosen = subject.test[0][:10].split(1), methods(name, mutants)
     bare(train[0].split(batch))
     found = {"bare": (seconds(lambda: bare(train[0].split(batch))), each(lambda x: bare((x,))))}
-    for method in ("default", "dissector", "mahalanobis, perturbed", "mutants nai")[
-        : 3 + bool(mutants)
-    ]:
+    for method in ("default", "dissector", "mahalanobis, perturbed", "mutants nai"):
         options = {"method": "learned"} if method == "default" else chosen[method]
         start = time.perf_counter()
         guard = lp.Guard.fit(subject.model, train, batch_size=batch, **options)

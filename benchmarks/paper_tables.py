@@ -123,15 +123,13 @@ def table_3(subjects: list[Subject]) -> None:
 
 
 def figure_4(folder: Path) -> None:
-    costs = [json.loads((folder / f"paper-{name}-cost.json").read_text()) for name in NAMES]
+    names = list(NAMES)[:3]  # As in the paper's figure.
+    costs = [json.loads((folder / f"paper-{name}-cost.json").read_text()) for name in names]
     rows = []
     for part, what in enumerate(("fitting", "one input")):
         for method in ("default", *paper.FIGURE_4):
             row = [f"{what}: {method}"]
             for at, cost in enumerate(costs):
-                if method not in cost:
-                    row.append("")
-                    continue
                 row.append(f"{cost[method][part] / cost['dissector'][part]:.1f}")
                 theirs = paper.FIGURE_4.get(method, [[None] * 4] * 2)[part][at]
                 if method == "dissector":
@@ -139,7 +137,7 @@ def figure_4(folder: Path) -> None:
                 elif theirs:
                     row[-1] += f" *{theirs / paper.FIGURE_4['dissector'][part][at]:.1f}*"
             rows.append(row)
-    table("Figure 4", rows)
+    table("Figure 4", rows, map(NAMES.get, names))
 
 
 def table_5(mnist: Subject) -> None:
