@@ -33,6 +33,7 @@ def main() -> None:
         if name not in given.only:
             continue
         subject, start = SUBJECTS[name](given.data), time.perf_counter()
+        options = {"false_alarms": 0, **options}
         guard = lp.Guard.fit(subject.model, subject.train, subject.calibration, **options)
         result = guard.evaluate(subject.test)
         print(
