@@ -1,6 +1,5 @@
 """Graph properties for a terminal, and as JSON."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -112,14 +111,9 @@ def _counterexample(witness: "Counterexample", domain: "Domain") -> Iterator[str
 
 
 def _edges(edges: Sequence[tuple[int, int]]) -> str:
-    """An edge and one reverse of it are shown as a pair, so that no duplicate is lost."""
-    left, shown = Counter(edges), []
-    for a, b in edges:
-        if left[a, b]:
-            paired = a != b and left[b, a] > 0
-            left.subtract([(a, b), (b, a)][: 1 + paired])
-            shown.append(f"{min(a, b)} -- {max(a, b)}" if paired else f"{a} -> {b}")
-    return _listed(shown)
+    from layerproof.graphs import spell_edges  # Needs the graphs extra.
+
+    return _listed(list(spell_edges(edges, " -- ", " -> ")))
 
 
 def _listed(items: list[str]) -> str:

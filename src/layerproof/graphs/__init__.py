@@ -10,6 +10,7 @@ if not all(map(find_spec, ("torch_geometric", "rustworkx"))):
     )
 
 from layerproof.graphs._domain import Domain
+from layerproof.graphs._edges import spell_edges
 from layerproof.graphs._infer import infer_graph_properties
 from layerproof.graphs._proof import Counterexample, Structure
 from layerproof.graphs._properties import Agreement, GraphProperties
@@ -27,5 +28,6 @@ __all__ = [
     "Structure",
     "infer_graph_properties",
     "prove_graph_property",
+    "spell_edges",
     "unroll",
 ]

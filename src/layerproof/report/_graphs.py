@@ -125,11 +125,6 @@ def _features(row: tuple[float, ...], domain: "Domain", edge: bool) -> str:
 
 
 def _edges(edges: Sequence[tuple[int, int]]) -> str:
-    """An edge and one reverse of it make a pair, so that no duplicate is lost."""
-    left, texts = Counter(edges), []
-    for a, b in edges:
-        if left[a, b]:
-            paired = a != b and left[b, a] > 0
-            left.subtract([(a, b), (b, a)][: 1 + paired])
-            texts.append(f"{min(a, b)}↔{max(a, b)}" if paired else f"{a}→{b}")
-    return listed(texts, 24)
+    from layerproof.graphs import spell_edges  # Needs the graphs extra.
+
+    return listed(list(spell_edges(edges, "↔", "→")), 24)
